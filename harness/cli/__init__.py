@@ -1,0 +1,1 @@
+"""The commands: thin, and importing lazily so that `--help` is quick."""

@@ -1,0 +1,38 @@
+"""What every command does alike."""
+
+import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from harness.errors import HarnessError
+from harness.terminal import say
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+
+def new_app(**settings: Any) -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True, **settings)
+
+
+@contextmanager
+def plain_errors(if_interrupted: str = "Interrupted.") -> Iterator[None]:
+    """A user's mistake, a refusal by the system or an interruption ends in a message, not a traceback."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (HarnessError, OSError) as error:
+        say(f"Error: {error}", style="red")
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        say(if_interrupted, style="yellow")
+        raise typer.Exit(130) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))

@@ -1,0 +1,62 @@
+"""How a study's plan and results are shown."""
+
+from dataclasses import asdict
+
+from harness.artifacts import decay_label
+from harness.cli.conventions import print_json
+from harness.cli.tables import print_table
+from harness.report.notes import stamps
+from harness.report.results import Result
+from harness.report.tables import tables
+from harness.study.state import State
+from harness.terminal import stdout
+
+
+def _counts(state: State) -> dict[str, int]:
+    plan = state.plan
+    return {"cells": len(plan.cells), "trainings": len(plan.trainings), "pending": len(state.pending())}
+
+
+def show_plan(state: State, as_json: bool) -> None:
+    plan, pending = state.plan, set(state.pending())
+    trainings = [
+        {
+            "trial": state.names.get(key),
+            "cells": [cell.label for cell in cells],
+            "decays": plan.decays(key),
+            "after_baselines": key.weighted and bool(plan.baselines(key.benchmark)),
+            "status": "pending" if key in pending else "finished",
+            "recipe": cells[0].recipe.model_dump(),
+        }
+        for key, cells in plan.trainings.items()
+    ]
+    if as_json:
+        print_json(_counts(state) | {"plan": trainings, "from_old_code": state.from_old_code()})
+        return
+    rows = [
+        (
+            "\n".join(cell.label for cell in cells),
+            f"{cells[0].recipe.model.name} {cells[0].recipe.data.stream}",
+            " ".join(map(decay_label, plan.decays(key))),
+            str(training["status"]),
+        )
+        for (key, cells), training in zip(plan.trainings.items(), trainings, strict=True)
+    ]
+    print_table(", ".join(map(str, plan.benchmarks)), ("Cells", "Training", "EMA", "Status"), rows, labels=4)
+    stdout.print("\n{cells} cells, {trainings} trainings, {pending} pending".format(**_counts(state)))
+
+
+def show_results(
+    state: State, results: list[Result], trained: int, failures: dict[str, str], as_json: bool
+) -> None:
+    report = state.plan.study.output / "report.md"
+    if as_json:
+        outcome = {"trained": trained, "failed": failures, "report": str(report)}
+        print_json(_counts(state) | outcome | {"results": [asdict(result) for result in results]})
+        return
+    for table in tables(results):
+        print_table(f"{table.experiment}, on {table.benchmarks}", table.header, table.rows, table.labels)
+    stdout.print()
+    for stamp in stamps(state):
+        stdout.print(stamp, style="yellow", soft_wrap=True)
+    stdout.print(f"Report: {report}", soft_wrap=True)

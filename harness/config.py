@@ -1,0 +1,148 @@
+"""Recipe: the typed settings of one training. The defaults are the paper's (section 4.1)."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from harness.errors import suggest
+
+Stream = Literal["joint", "joint_vel", "bone", "bone_vel"]
+ModelName = Literal["ctr_gcn", "te_stgcn", "ma_stgcn"]
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+SWITCHES = ("ssre", "mra", "mja", "mcr")
+SWITCHED_ON: dict[ModelName, set[str]] = {
+    "ctr_gcn": set(),
+    "te_stgcn": {"ssre", "mra"},
+    "ma_stgcn": {"ssre", "mra", "mja", "mcr"},
+}
+
+
+class Settings(BaseModel):
+    """An immutable section of a study file, in which an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: Any) -> Any:
+        for key, value in values.items() if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+            if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                raise ValueError(f"'{key}' takes a number, not true or false")
+        return values
+
+
+def describe(error: ValueError) -> str:
+    """A line for each mistake that validation found, starting with its dotted key."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    lines = []
+    for mistake in error.errors():
+        key, value = ".".join(map(str, mistake["loc"])), mistake["input"]
+        if mistake["type"] == "value_error":
+            cause = str(mistake["ctx"]["error"])
+        elif mistake["type"] == "missing":
+            cause = "this key is required"
+        elif value is None:
+            cause = "has no value, and there is no inherited entry to remove (for no settings, write {})"
+        elif mistake["type"] in ("model_type", "dict_type"):
+            cause = f"expected keys and values, not {value!r:.60}"
+        else:
+            cause = f"{mistake['msg'].replace('Input should', 'should')}, not {value!r:.60}"
+        lines.append(f"{key}: {cause}" if key else cause)
+    return "\n".join(lines)
+
+
+class Data(Settings):
+    dataset: str
+    split: str
+    stream: Stream = "bone"
+    frames: int = Field(150, ge=2, le=10_000)
+
+
+class Augment(Settings):
+    scale: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] = (0.9, 1.1)
+    rotate: float = Field(0.15, ge=0, le=3.1416)  # radians either way, about the layout's up axis
+    window: float = Field(0.95, gt=0, le=1)  # the share of the frames that is kept
+
+
+class Model(Settings):
+    name: ModelName = "ma_stgcn"
+    width: int = Field(64, ge=4, le=1024, multiple_of=4)
+    drop_path: float = Field(0.1, ge=0, lt=1)
+    # A switch that is left unset follows the name.
+    ssre: bool | None = None
+    mra: bool | None = None
+    mja: bool | None = None
+    mcr: bool | None = None
+    mcr_mode: Literal["subsequent", "in_block"] = "subsequent"
+    descriptor: Literal["energy", "mean"] = "energy"
+    norm: Literal["auto", "batch", "group"] = "auto"
+    absent_bodies: Literal["skip", "pad"] = "skip"
+
+    def resolved(self, stream: Stream) -> Self:
+        """The same network with every choice spelt out, so that equal networks compare equal."""
+        chosen = {switch: getattr(self, switch) for switch in SWITCHES}
+        on = {switch for switch in SWITCHED_ON[self.name] if chosen[switch] is None}
+        on |= {switch for switch in SWITCHES if chosen[switch]}
+        paper_norm = "group" if stream.startswith("joint") and self.name != "ctr_gcn" else "batch"
+        return self.model_copy(
+            update={switch: switch in on for switch in SWITCHES}
+            | {
+                "name": next(name for name, switches in SWITCHED_ON.items() if on <= switches),
+                "norm": paper_norm if self.norm == "auto" else self.norm,
+                "mcr_mode": self.mcr_mode if "mcr" in on else "subsequent",
+                "descriptor": self.descriptor if on & {"mja", "mcr"} else "energy",
+            }
+        )
+
+
+class Train(Settings):
+    epochs: int = Field(90, ge=1, le=100_000)
+    warmup_epochs: int = Field(5, ge=0)
+    lr: float = Field(0.1, gt=0)
+    final_lr: float = Field(1e-4, ge=0)
+    momentum: float = Field(0.9, gt=0, lt=1)
+    weight_decay: float = Field(4e-4, ge=0)
+    batch_size: int = Field(16, ge=1)
+    accumulate: int = Field(2, ge=1)
+    ema: float = Field(0.999, ge=0, lt=1)
+    ema_warmup: bool = True
+    precision: Precision = "auto"
+    seed: Seed = 0
+
+    def steps_per_epoch(self, clips: int) -> int:
+        """Optimiser steps. A short last group is left out, unless it is the only one."""
+        return max(1, clips // (self.batch_size * self.accumulate))
+
+    def decay_at(self, decay: float, step: int) -> float:
+        """The EMA decay in force at a 0-based optimiser step."""
+        return min(decay, (1 + step) / (10 + step)) if self.ema_warmup else decay
+
+
+class Recipe(Settings):
+    data: Data
+    augment: Augment = Augment()
+    model: Model = Model()
+    train: Train = Train()
+
+    def resolved(self) -> Self:
+        return self.model_copy(update={"model": self.model.resolved(self.data.stream)})
+
+    def flat(self) -> dict[str, Any]:
+        """The settings by dotted key."""
+        sections = self.model_dump(mode="json")
+        return {f"{name}.{key}": value for name in sections for key, value in sections[name].items()}
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """A validated copy with the given dotted keys set."""
+        sections = self.model_dump()
+        for dotted, value in changes.items():
+            section, _, key = dotted.partition(".")
+            if key not in sections.get(section, ()):
+                raise ValueError(f"unknown key '{dotted}'. {suggest(dotted, self.flat())}")
+            sections[section][key] = value
+        return self.model_validate(sections)

@@ -1,0 +1,155 @@
+"""The store: a folder with one Parquet file, a row per clip, and a manifest in the file's footer."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from harness.errors import HarnessError, require_known_version
+from harness.readers.base import Clip, Skipped
+from harness.skeleton import Layout
+
+VERSION = 1
+FILE = "clips.parquet"
+ROW_GROUP_BYTES = 32 * 2**20
+
+
+class Origin(BaseModel):
+    """What a store was made from."""
+
+    format: str
+    source: str
+    stamp: str  # of the source's files and of the code that read them
+
+
+class Manifest(BaseModel):
+    origin: Origin
+    layout: Layout
+    classes: tuple[str, ...]
+    splits: dict[str, tuple[int, int] | None]  # with the benchmark's standard train and test counts
+    channels: int = 3
+    fingerprint: str = ""  # of the clips, their layout and their classes
+    skipped: list[Skipped] = []
+
+
+def schema(splits: Iterable[str]) -> pa.Schema:
+    text = pa.string()
+    return pa.schema(
+        {"id": text, "label": pa.int32(), "action": text, "subject": text, "camera": text, "recording": text}
+        | {f"split_{split}": text for split in splits}
+        | {"bodies": pa.int32(), "frames": pa.int32(), "points": pa.list_(pa.float32())}
+    )
+
+
+def encode(clips: Sequence[Clip], classes: Sequence[str], splits: Iterable[str]) -> tuple[pa.Table, bytes]:
+    """The clips as rows, and a digest of each."""
+    rows: list[dict[str, Any]] = [
+        {"id": clip.id, "label": clip.label, "action": classes[clip.label]}
+        | {"subject": clip.subject, "camera": clip.camera, "recording": clip.recording}
+        | {f"split_{split}": "train" if train else "test" for split, train in clip.in_train.items()}
+        | {"bodies": clip.points.shape[0], "frames": clip.points.shape[1], "points": clip.points.ravel()}
+        for clip in clips
+    ]
+    digests = [
+        hashlib.sha256(repr(row | {"points": None}).encode() + row["points"].tobytes()).digest()
+        for row in rows
+    ]
+    return pa.Table.from_pylist(rows, schema(splits)), b"".join(digests)
+
+
+class Writer:
+    """Streams rows to a file, a row group at a time. The file is a store once `finish` has run."""
+
+    def __init__(self, file: pq.ParquetWriter, manifest: Manifest) -> None:
+        self.file, self.manifest, self.rows = file, manifest, 0
+        self._waiting: list[pa.Table] = []
+        self._content = hashlib.sha256(manifest.model_dump_json(include={"layout", "classes"}).encode())
+
+    def add(self, table: pa.Table, digests: bytes) -> None:
+        self.rows += len(table)
+        self._content.update(digests)
+        self._waiting.append(table)
+        if sum(table.nbytes for table in self._waiting) >= ROW_GROUP_BYTES:
+            self._flush()
+
+    def finish(self, skipped: list[Skipped]) -> None:
+        self._flush()
+        final = {"fingerprint": self._content.hexdigest()[:16], "skipped": skipped}
+        manifest = self.manifest.model_copy(update=final).model_dump_json()
+        self.file.add_key_value_metadata({"harness.version": str(VERSION), "harness.manifest": manifest})
+
+    def _flush(self) -> None:
+        if any(self._waiting):
+            self.file.write_table(pa.concat_tables(self._waiting))
+        self._waiting.clear()
+
+
+@contextmanager
+def writing(path: Path, manifest: Manifest) -> Iterator[Writer]:
+    columns = schema(manifest.splits)
+    labels = [name for name in columns.names if name != "points"]
+    with pq.ParquetWriter(
+        path,
+        columns,
+        compression="zstd",
+        use_dictionary=labels,
+        write_statistics=labels,
+        use_byte_stream_split=["points.list.element"],
+        write_page_checksum=True,
+    ) as file:
+        yield Writer(file, manifest)
+
+
+class Store:
+    """Opening one reads only its footer."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        if not (folder / FILE).is_file():
+            raise HarnessError(f"{folder} is not a store. Make one with: harness prepare FORMAT SOURCE STORE")
+        with self._reading():
+            self._file = pq.ParquetFile(folder / FILE, page_checksum_verification=True, pre_buffer=False)
+        footer = self._file.metadata.metadata or {}
+        if b"harness.manifest" not in footer:
+            raise HarnessError(f"{folder / FILE} was not written by harness prepare. Choose another folder.")
+        require_known_version(str(folder), int(footer[b"harness.version"]), VERSION)
+        self.manifest = Manifest.model_validate_json(footer[b"harness.manifest"])
+
+    @functools.cached_property
+    def index(self) -> pa.Table:
+        """Every column but the coordinates."""
+        with self._reading():
+            return self._file.read([name for name in self._file.schema_arrow.names if name != "points"])
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.index[name].to_numpy()
+
+    def rows(self, split: str, side: str) -> NDArray[np.int64]:
+        return np.flatnonzero(self.column(f"split_{split}") == side)
+
+    def counts(self, split: str) -> tuple[int, int]:
+        return len(self.rows(split, "train")), len(self.rows(split, "test"))
+
+    def points(self) -> Iterator[NDArray[np.float32]]:
+        """All coordinates in row order, flat, a row group at a time."""
+        with self._reading():
+            for group in range(self._file.num_row_groups):
+                column = self._file.read_row_group(group, ["points"])["points"]
+                yield column.combine_chunks().flatten().to_numpy()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowInvalid, OSError) as error:
+            raise HarnessError(
+                f"{self.folder / FILE} cannot be read ({error}). Delete it and prepare the data again."
+            ) from None

@@ -1,0 +1,25 @@
+"""Errors that a user can act on. The commands print them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HarnessError(Exception):
+    """Its message names the file or key, the cause and the remedy."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The second half of an error about an unknown name: the nearest valid one, else the choices."""
+    choices = list(valid)
+    if nearest := difflib.get_close_matches(name.lower(), choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    if not choices:
+        return "None is defined."
+    return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}."
+
+
+def require_known_version(what: str, found: int, known: int) -> None:
+    if found > known:
+        raise HarnessError(
+            f"{what} has format version {found}, and this harness reads up to {known}. Upgrade harness."
+        )

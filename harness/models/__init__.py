@@ -1,0 +1,20 @@
+"""Networks. Each takes clips (N, M, C, T, V) and returns logits (N, classes)."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from harness.config import Model, ModelName, Recipe
+from harness.models.ctr_gcn import CtrGcn
+from harness.models.task import Task
+
+NETWORKS: dict[ModelName, Callable[[Model, Task], nn.Module]] = {
+    "ctr_gcn": CtrGcn,
+    "te_stgcn": CtrGcn,
+    "ma_stgcn": CtrGcn,
+}
+
+
+def build(recipe: Recipe, task: Task) -> nn.Module:
+    settings = recipe.resolved().model
+    return NETWORKS[settings.name](settings, task)

@@ -1,0 +1,40 @@
+"""What a reader must know before quoting a study's figures."""
+
+from collections.abc import Iterator
+
+from harness.study.checks import data_notes
+from harness.study.state import State
+
+
+def stamps(state: State) -> Iterator[str]:
+    """These go above every figure."""
+    for name, store in state.stores.items():
+        if store.manifest.origin.format == "synthetic":
+            yield f"Synthetic data: '{name}' is generated stick figures. Its figures say nothing about real data."
+    if state.plan.study.selection == "test":
+        yield "Selected on the test split (selection: test), as the paper does. The figures are optimistic."
+    if pending := state.pending():
+        yield f"Incomplete: {len(pending)} of {len(state.plan.trainings)} trainings have not finished."
+    if old := [name for name in state.from_old_code() if name in state.names.values()]:
+        yield f"Kept from an earlier version of the training code: {', '.join(old)}."
+
+
+def notes(state: State) -> Iterator[str]:
+    for benchmark in state.plan.benchmarks:
+        yield from data_notes(benchmark, state.stores[benchmark.dataset])
+    yield from _unreached_decays(state)
+    if any(cell.recipe.model.ssre or cell.recipe.model.mra for cell in state.plan.cells):
+        yield "SSRE and MRA are reconstructions: the paper names them and defines neither."
+
+
+def _unreached_decays(state: State) -> Iterator[str]:
+    reached: dict[float, float] = {}
+    for cell in state.plan.cells:
+        train, record = cell.recipe.train, state.record(cell.key)
+        if record and (last := train.decay_at(train.ema, record.steps - 1)) < train.ema:
+            reached[train.ema] = max(last, reached.get(train.ema, 0))
+    if reached:
+        yield (
+            f"The EMA warm-up never reached the decay {', '.join(map(str, sorted(reached)))}: it had got to "
+            f"{max(reached.values()):.4g} at most. Decays that a training does not reach give the same average."
+        )

@@ -1,0 +1,51 @@
+"""Scores: a model's class probabilities for a set of clips, and their Parquet file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from harness import metrics
+from harness.errors import HarnessError, require_known_version
+from harness.files import atomic
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Scores:
+    ids: NDArray[np.str_]  # (N,)
+    labels: NDArray[np.int64]  # (N,)
+    probabilities: NDArray[np.float32]  # (N, classes)
+
+    def top_k(self, k: int) -> float:
+        return metrics.top_k(self.labels, self.probabilities, k)
+
+    def confusion(self) -> NDArray[np.int64]:
+        return metrics.confusion(self.labels, self.probabilities)
+
+    def sorted_by_id(self) -> Self:
+        order = np.argsort(self.ids)
+        return type(self)(self.ids[order], self.labels[order], self.probabilities[order])
+
+    def save(self, path: Path) -> None:
+        rows = pa.FixedSizeListArray.from_arrays(self.probabilities.ravel(), self.probabilities.shape[1])
+        columns = {"id": self.ids, "label": self.labels, "probabilities": rows}
+        with atomic(path) as partial:
+            pq.write_table(pa.table(columns, metadata={"harness.version": str(VERSION)}), partial)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            table = pq.ParquetFile(path).read()
+        except (OSError, pa.ArrowInvalid) as error:
+            raise HarnessError(
+                f"{path} cannot be read ({error}). Restore it, or move its trial's folder away to retrain."
+            ) from None
+        require_known_version(str(path), int(table.schema.metadata[b"harness.version"]), VERSION)
+        probabilities = table["probabilities"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+        return cls(np.array(table["id"].to_pylist()), table["label"].to_numpy(), probabilities)

@@ -1,0 +1,50 @@
+"""What has to be said about a plan and its data before any training starts."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from harness.data.store import Store
+from harness.errors import HarnessError
+from harness.study.plan import Benchmark, Cell, require_split
+
+MOST_INITIAL_WEIGHT = 0.01
+
+
+def require_usable(benchmark: Benchmark, store: Store) -> None:
+    require_split(benchmark, list(store.manifest.splits))
+    for side, count in zip(("training", "test"), store.counts(benchmark.split), strict=True):
+        if count == 0:
+            raise HarnessError(
+                f"{benchmark} has no {side} clips. `harness inspect {store.folder}` shows why."
+            )
+
+
+def require_ema_forgets(cell: Cell, clips: int) -> None:
+    """Eq. 9 as printed leaves decay ** steps of the random initial weights in the average."""
+    train = cell.recipe.train
+    steps = train.epochs * train.steps_per_epoch(clips)
+    if not train.ema_warmup and (left := train.ema**steps) > MOST_INITIAL_WEIGHT:
+        needed = math.ceil(math.log(MOST_INITIAL_WEIGHT, train.ema))
+        raise HarnessError(
+            f"{cell.label}: train.ema {train.ema} would leave {left:.0%} of the initial weights in the average "
+            f"after {steps:,} steps; it needs {needed:,}. Set train.ema_warmup=true, or lower train.ema."
+        )
+
+
+def data_notes(benchmark: Benchmark, store: Store) -> Iterator[str]:
+    """What makes figures on this benchmark incomparable with published ones."""
+    counts, standard = store.counts(benchmark.split), store.manifest.splits[benchmark.split]
+    if standard and counts != standard:
+        has_list = any(skipped.kind == "excluded" for skipped in store.manifest.skipped)
+        lacks_list = store.manifest.origin.format.startswith("ntu") and not has_list
+        yield (
+            f"{benchmark} has {counts[0]:,} training and {counts[1]:,} test clips, where the standard benchmark "
+            f"has {standard[0]:,} and {standard[1]:,}."
+            + " The publishers' list of clips with missing skeletons was not applied."
+            * lacks_list
+        )
+    train, test = (store.column("label")[store.rows(benchmark.split, side)] for side in ("train", "test"))
+    if unseen := [store.manifest.classes[label] for label in np.setdiff1d(test, train)]:
+        yield f"{benchmark} has test clips but no training clips of: {', '.join(unseen)}."

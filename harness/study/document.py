@@ -1,0 +1,133 @@
+"""A study file as plain data: YAML, with `extends` and `KEY=VALUE` overrides applied."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from harness.config import Recipe
+from harness.errors import HarnessError, suggest
+
+MAX_BYTES = 2**18
+MAX_VALUES = 100_000  # aliases can make a small file enormous
+
+Document = dict[str, Any]
+
+
+def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
+    document = _read(path, ())
+    for override in overrides:
+        document = merge(document, _override(override, document))
+    return document
+
+
+def merge(base: Document, changes: Document) -> Document:
+    """Mappings merge, anything else replaces, and null removes what `base` has."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is None and key in base:
+            del merged[key]
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = merge(base[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
+    if not path.is_file():
+        asked = f", which {extended_by[-1]} extends," if extended_by else ""
+        nearby = [str(other) for other in sorted(path.parent.glob("*.y*ml"))]
+        raise HarnessError(
+            f"The study file {path}{asked} does not exist. {suggest(str(path), nearby) * bool(nearby)}"
+        )
+    if any(path.samefile(other) for other in extended_by):
+        raise HarnessError(f"{path} extends itself: {' > '.join(map(str, (*extended_by, path)))}")
+    if path.stat().st_size > MAX_BYTES:
+        raise HarnessError(f"{path} is larger than a study file may be, {MAX_BYTES >> 10} KiB.")
+    document = _parse(path.read_bytes(), str(path))
+    if not isinstance(document, dict):
+        raise HarnessError(f"{path} should hold keys and values: output, datasets and recipe at least.")
+    _use_dotted_keys(document, str(path))
+    parent = document.pop("extends", None)
+    if parent is None:
+        return document
+    if not isinstance(parent, str):
+        raise HarnessError(f"{path}: extends takes the path of one study file.")
+    return merge(_read(path.parent / Path(parent).expanduser(), (*extended_by, path)), document)
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    """YAML 1.2, in which `1e-4` is a number, `no` is a word and a repeated key is an error."""
+    budget = itertools.count(MAX_VALUES, -1)
+
+    def with_text_keys(value: Any) -> Any:
+        if next(budget) <= 0:
+            raise HarnessError(f"{origin} holds more than {MAX_VALUES:,} values.")
+        if isinstance(value, dict):
+            return {str(key): with_text_keys(item) for key, item in value.items()}
+        return [with_text_keys(item) for item in value] if isinstance(value, list) else value
+
+    try:
+        return with_text_keys(YAML(typ="safe", pure=True).load(text))
+    except MarkedYAMLError as error:
+        cause = (
+            str(error.problem).partition(" with value")[0].replace("'\\t' that cannot start any token", "tab")
+        )
+        start = f" (from line {error.context_mark.line + 1})" if "flow" in str(error.context) else ""
+        raise HarnessError(f"{origin}, line {error.problem_mark.line + 1}: {cause}{start}") from None
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise HarnessError(f"{origin} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def _use_dotted_keys(document: Document, origin: str) -> None:
+    """Variants and grids may nest their keys or dot them. One spelling lets the two merge."""
+
+    def leaves(mapping: Document) -> Iterator[tuple[str, Any]]:
+        for key, value in mapping.items():
+            if isinstance(value, dict):
+                yield from ((f"{key}.{inner}", leaf) for inner, leaf in leaves(value))
+            else:
+                yield key, value
+
+    def members(mapping: Any) -> list[Document]:
+        return (
+            [value for value in mapping.values() if isinstance(value, dict)]
+            if isinstance(mapping, dict)
+            else []
+        )
+
+    grids = [experiment.get("grid") for experiment in members(document.get("experiments"))]
+    for mapping in members(document.get("variants")) + [grid for grid in grids if isinstance(grid, dict)]:
+        dotted: Document = {}
+        for key, value in leaves(mapping):
+            if key in dotted:
+                raise HarnessError(f"{origin}: the key {key} is given twice in one variant or grid.")
+            dotted[key] = value
+        mapping.clear()
+        mapping.update(dotted)
+
+
+def _override(override: str, document: Document) -> Document:
+    key, _, text = (part.strip() for part in override.partition("="))
+    if not key or not text:
+        raise HarnessError(f"'{override}' should be KEY=VALUE, such as train.epochs=10.")
+    if key.partition(".")[0] in Recipe.model_fields:
+        key = f"recipe.{key}"
+    path: list[str] = []
+    here: Any = document
+    while key:
+        # A name may itself contain dots, so one that the document already has is taken whole.
+        known = [name for name in here if f"{key}.".startswith(f"{name}.")] if isinstance(here, dict) else []
+        path.append(max(known, key=len, default=key.partition(".")[0]))
+        here, key = here[path[-1]] if known else None, key[len(path[-1]) + 1 :]
+    # A path is text, whatever YAML would make of `2024-01-31` or `run #2`.
+    is_path = path[-1] in ("output", "source", "store", "exclude") and text != "null"
+    value = text if is_path else _parse(text, f"The override {override}")
+    for name in reversed(path):
+        value = {name: value}
+    _use_dotted_keys(value, f"The override {override}")
+    return value

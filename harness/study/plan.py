@@ -1,0 +1,140 @@
+"""From a study to its cells, and from those to the trainings that they share. This needs no data."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from harness.artifacts import recipe_identity
+from harness.config import Recipe, describe
+from harness.errors import HarnessError, suggest
+from harness.readers import READERS
+from harness.study.spec import BASELINES, Study
+
+MAX_CELLS = 10_000
+
+
+class Benchmark(NamedTuple):
+    dataset: str
+    split: str
+
+    def __str__(self) -> str:
+        return f"{self.dataset} {self.split}"
+
+
+class Key(NamedTuple):
+    """Cells with equal keys share a training."""
+
+    benchmark: Benchmark
+    recipe: str
+    holdout: int | None  # which of the baselines' held-out sets it leaves out
+    weighted: bool  # whether its sampler needs the hard classes
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One row of the results."""
+
+    experiment: str
+    point: dict[str, Any]  # its place in the grid
+    recipe: Recipe  # resolved
+    key: Key
+
+    @property
+    def variant(self) -> str:
+        return self.point.get("variant", "")
+
+    @property
+    def label(self) -> str:
+        settings = (f"{key.rpartition('.')[2]}={value}" for key, value in self.point.items())
+        return " ".join([self.experiment, *(setting.removeprefix("variant=") for setting in settings)])
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    cells: list[Cell]
+
+    @functools.cached_property
+    def trainings(self) -> dict[Key, list[Cell]]:
+        sharing: dict[Key, list[Cell]] = {}
+        for cell in self.cells:
+            sharing.setdefault(cell.key, []).append(cell)
+        return sharing
+
+    @property
+    def benchmarks(self) -> list[Benchmark]:
+        return list(dict.fromkeys(key.benchmark for key in self.trainings))
+
+    @property
+    def datasets(self) -> list[str]:
+        """Those in use."""
+        return list(dict.fromkeys(benchmark.dataset for benchmark in self.benchmarks))
+
+    def decays(self, key: Key) -> list[float]:
+        return list(dict.fromkeys(cell.recipe.train.ema for cell in self.trainings[key]))
+
+    def baselines(self, benchmark: Benchmark) -> list[Cell]:
+        return [
+            cell for cell in self.cells if cell.experiment == BASELINES and cell.key.benchmark == benchmark
+        ]
+
+
+def make_plan(study: Study) -> Plan:
+    count = sum(math.prod(map(len, experiment.grid.values())) for experiment in study.experiments.values())
+    if count > MAX_CELLS:
+        raise HarnessError(f"experiments: the grids have {count:,} cells, and the limit is {MAX_CELLS:,}.")
+    weighted = study.hard_classes is not None and study.hard_classes.weight != 1
+    cells = [
+        _cell(study, name, dict(zip(experiment.grid, values, strict=True)), weighted)
+        for name, experiment in study.experiments.items()
+        for values in itertools.product(*experiment.grid.values())
+    ]
+    return Plan(study, [*_baselines(study, Plan(study, cells).benchmarks), *cells])
+
+
+def _baselines(study: Study, benchmarks: list[Benchmark]) -> Iterator[Cell]:
+    hard = study.hard_classes
+    if hard is None or hard.classes is not None:
+        return
+    for (dataset, split), (index, seed) in itertools.product(benchmarks, enumerate(hard.seeds)):
+        place = {"data.dataset": dataset, "data.split": split} if len(benchmarks) > 1 else {}
+        point = {"variant": hard.variant, **place, "train.seed": seed}
+        holdout = index if study.selection == "validation" else None
+        yield _cell(study, BASELINES, point, False, holdout, {"data.dataset": dataset, "data.split": split})
+
+
+def _cell(
+    study: Study,
+    experiment: str,
+    point: dict[str, Any],
+    weighted: bool,
+    holdout: int | None = None,
+    fixed: dict[str, Any] | None = None,
+) -> Cell:
+    changes = point | (fixed or {})
+    try:
+        if "variant" in changes:
+            variant = str(changes.pop("variant"))
+            if variant not in study.variants:
+                raise ValueError(f"unknown variant '{variant}'. {suggest(variant, study.variants)}")
+            point, changes = point | {"variant": variant}, study.variants[variant] | changes
+        recipe = study.recipe.changed(changes).resolved()
+    except ValueError as error:
+        where = BASELINES if experiment == BASELINES else f"experiments.{experiment}.grid"
+        raise HarnessError(f"{where}: {describe(error)}") from None
+    benchmark = Benchmark(recipe.data.dataset, recipe.data.split)
+    if benchmark.dataset not in study.datasets:
+        hint = suggest(benchmark.dataset, study.datasets)
+        raise HarnessError(f"data.dataset: '{benchmark.dataset}' is not under `datasets`. {hint}")
+    if format := study.datasets[benchmark.dataset].format:
+        require_split(benchmark, list(READERS[format].splits))
+    return Cell(experiment, point, recipe, Key(benchmark, recipe_identity(recipe), holdout, weighted))
+
+
+def require_split(benchmark: Benchmark, splits: list[str]) -> None:
+    if benchmark.split not in splits:
+        hint = suggest(benchmark.split, splits)
+        raise HarnessError(f"data.split: {benchmark.dataset} has no split '{benchmark.split}'. {hint}")

@@ -1,0 +1,131 @@
+"""Study: the typed form of a study file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+
+from harness.config import Recipe, Seed, Settings, Stream, describe
+from harness.errors import HarnessError, suggest
+from harness.readers import READERS
+from harness.readers.ntu import Ntu60
+from harness.study.document import read_document
+
+BASELINES = "hard_classes"  # the experiment that the baselines are listed under
+PAPER_HARD_CLASSES = tuple(Ntu60.classes[index] for index in (1, 9, 10, 11, 16, 28, 29, 30, 40, 43))
+FUSION_WEIGHTS: dict[Stream, float] = {"joint": 0.6, "bone": 0.6, "joint_vel": 0.4, "bone_vel": 0.4}
+
+
+def _auto_is_unset(value: Any) -> Any:
+    return None if value == "auto" else value
+
+
+def _one_is_a_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: Sequence[Any]) -> Sequence[Any]:
+    if not values:
+        raise ValueError("the list is empty")
+    if len(set(map(repr, values))) < len(values):
+        raise ValueError("a value is listed twice")
+    return values
+
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Values = Annotated[list[Any], BeforeValidator(_one_is_a_list), AfterValidator(_distinct)]
+Weight = Annotated[float, Field(gt=0)]
+
+
+class Dataset(Settings):
+    format: str | None = None
+    source: str | None = None
+    store: UserPath | None = None
+    exclude: UserPath | None = None  # a list of clips to leave out
+    skip_bad: bool = False
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.format is not None and self.format not in READERS:
+            raise ValueError(f"unknown format '{self.format}'. {suggest(self.format, READERS)}")
+        if self.format is None and (self.store is None or self.source or self.exclude):
+            raise ValueError("give `format` and `source` for raw files, or `store` alone for prepared ones")
+        if self.format and READERS[self.format].reads_files and not self.source:
+            raise ValueError(f"give `source`: {READERS[self.format].expected}")
+        return self
+
+
+class Resources(Settings):
+    """For each trial. None is `auto`."""
+
+    cpu: Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(_auto_is_unset)] = None
+    gpu: Annotated[Annotated[float, Field(ge=0, le=1)] | None, BeforeValidator(_auto_is_unset)] = None
+
+
+class HardClasses(Settings):
+    """Either `classes` names them, or baselines of `variant` find them by the paper's rule (section 4.1)."""
+
+    classes: tuple[str, ...] | None = None
+    variant: str = "baseline"
+    seeds: Annotated[tuple[Seed, ...], AfterValidator(_distinct)] = (0, 1, 2)
+    accuracy_below: float = Field(0.70, ge=0, le=1)
+    confusion_at_least: float = Field(0.05, ge=0, le=1)
+    weight: Weight = 1.3
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, value: Any) -> Any:
+        value = {"classes": value} if isinstance(value, list | str) else value
+        if isinstance(value, dict) and isinstance(preset := value.get("classes"), str):
+            if preset != "paper":
+                raise ValueError(f"'{preset}' is no preset. Write `paper`, or a list of class names")
+            return value | {"classes": PAPER_HARD_CLASSES}
+        return value
+
+
+class Experiment(Settings):
+    grid: dict[str, Values] = Field(default_factory=dict)
+    fuse: bool = False
+    weights: dict[Stream, Weight] = Field(default_factory=dict)  # for fusion, in place of the usual ones
+
+    @model_validator(mode="after")
+    def _has_streams_to_fuse(self) -> Self:
+        if self.fuse and len(self.grid.get("data.stream", ())) < 2:
+            raise ValueError("`fuse` needs two or more values of data.stream in the grid")
+        if self.weights and not self.fuse:
+            raise ValueError("`weights` are for fusion, so they need `fuse: true`")
+        return self
+
+    def weight(self, stream: Stream) -> float:
+        return (FUSION_WEIGHTS | self.weights)[stream]
+
+
+class Study(Settings):
+    output: UserPath
+    datasets: dict[str, Dataset]
+    recipe: Recipe
+    resources: Annotated[Resources, BeforeValidator(lambda value: _auto_is_unset(value) or {})] = Resources()
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    hard_classes: HardClasses | None = None
+    experiments: dict[str, Experiment] = Field(default_factory=lambda: {"main": Experiment()}, min_length=1)
+    selection: Literal["validation", "test"] = "validation"
+    evaluate_every: int = Field(5, ge=1)  # epochs; the first and the last are always evaluated
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        if BASELINES in self.experiments:
+            raise ValueError(f"experiments.{BASELINES}: the baselines have this name, so choose another")
+        for name, changes in self.variants.items():
+            try:
+                self.recipe.changed(changes)
+            except ValueError as error:
+                raise ValueError(f"variants.{name}: {describe(error)}") from None
+        return self
+
+
+def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
+    try:
+        return Study.model_validate(read_document(path, overrides))
+    except ValidationError as error:
+        raise HarnessError(f"{path}{' with its overrides' * bool(overrides)}: {describe(error)}") from None

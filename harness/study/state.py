@@ -1,0 +1,145 @@
+"""A plan joined to its data and its output folder: which trial each training is, and which are finished."""
+
+from typing import Literal
+
+from harness.artifacts import (
+    Record,
+    Side,
+    Trial,
+    TrialFolder,
+    code_fingerprint,
+    finished_records,
+    recipe_identity,
+)
+from harness.data.store import Store
+from harness.errors import HarnessError
+from harness.scores import Scores
+from harness.study import checks, hard_classes
+from harness.study.hard_classes import HardClass
+from harness.study.holdout import held_out_rows
+from harness.study.plan import Benchmark, Cell, Key, Plan
+
+OldCode = Literal["keep", "retrain"]
+
+
+class State:
+    """`stores` may lack datasets, in a dry run. Their trainings then count as pending."""
+
+    def __init__(self, plan: Plan, stores: dict[str, Store], old_code: OldCode | None = None) -> None:
+        self.plan, self.stores, self.old_code = plan, stores, old_code
+        self.output = plan.study.output.absolute()
+        self.records = finished_records(self.output)
+        self.hard: dict[Benchmark, list[HardClass]] = {}  # once they are known
+        self.trials: dict[Key, Trial] = {}  # once everything that they depend on is known
+        self.names: dict[Key, str] = {}
+        self._held_out: dict[Key, tuple[int, ...]] = {}
+        for benchmark in plan.benchmarks:
+            if benchmark.dataset in stores:
+                self._admit(benchmark, stores[benchmark.dataset])
+        self._resolve()
+
+    def _admit(self, benchmark: Benchmark, store: Store) -> None:
+        checks.require_usable(benchmark, store)
+        clips, rule = store.counts(benchmark.split)[0], self.plan.study.hard_classes
+        if holding := [cell.key for cell in self.plan.baselines(benchmark) if cell.key.holdout is not None]:
+            held_out = held_out_rows(store, benchmark.split, len(holding))
+            if not all(0 < len(rows) < clips for rows in held_out):
+                raise HarnessError(
+                    f"{benchmark} has too few training clips to hold any out. Set hard_classes=null."
+                )
+            self._held_out.update(zip(holding, held_out, strict=True))
+        for cell in self.plan.cells:
+            if cell.key.benchmark == benchmark:
+                checks.require_ema_forgets(cell, clips - len(self._held_out.get(cell.key, ())))
+        if rule is None or rule.classes is not None:
+            names = rule.classes if rule else None
+            self.hard[benchmark] = hard_classes.by_name(
+                names or (), store.manifest.classes, benchmark.dataset
+            )
+
+    def reload(self, name: str) -> None:
+        """Take note of a trial that has ended."""
+        if record := TrialFolder(self.output, name).record():
+            self.records[name] = record
+            self._resolve()
+
+    def _resolve(self) -> None:
+        for key in self.plan.trainings:  # baselines come first
+            if key in self.trials or key.benchmark.dataset not in self.stores:
+                continue
+            if not key.weighted or self.hard_classes(key.benchmark) is not None:
+                self.trials[key] = self._trial(key)
+                self.names[key] = self.trials[key].name
+
+    def hard_classes(self, benchmark: Benchmark) -> list[HardClass] | None:
+        """None until the baselines have finished."""
+        rule = self.plan.study.hard_classes
+        if benchmark not in self.hard and rule:
+            baselines = self.plan.baselines(benchmark)
+            if not all(self.record(cell.key) for cell in baselines):
+                return None
+            classes = self.stores[benchmark.dataset].manifest.classes
+            self.hard[benchmark] = hard_classes.by_rule(
+                [self.scores(cell) for cell in baselines], classes, rule
+            )
+        return self.hard[benchmark]
+
+    def _trial(self, key: Key) -> Trial:
+        study, store = self.plan.study, self.stores[key.benchmark.dataset]
+        hard = tuple(entry.index for entry in self.hard[key.benchmark]) if key.weighted else ()
+        return Trial(
+            recipe=self.plan.trainings[key][0].recipe,
+            decays=tuple(self.plan.decays(key)),
+            store=store.folder.absolute(),
+            fingerprint=store.manifest.fingerprint,
+            hard_classes=hard,
+            hard_weight=study.hard_classes.weight if study.hard_classes and hard else 1,
+            held_out=self._held_out.get(key, ()),
+            evaluate_every=study.evaluate_every,
+        )
+
+    def order(self, key: Key) -> Trial:
+        """The trial to run, with every decay that is asked of it or that an earlier run of it has.
+
+        Different keys can turn out to be one trial, as when no class is hard.
+        """
+        name = self.names[key]
+        alike = [self.trials[other] for other in self.trials if self.names[other] == name]
+        alike += [self.records[name].trial] if name in self.records else []
+        asked = dict.fromkeys(decay for trial in alike for decay in trial.decays)
+        decays = tuple(sorted(asked, key=lambda decay: decay != self.plan.study.recipe.train.ema))
+        recipe = self.trials[key].recipe.changed({"train.ema": decays[0]})
+        return self.trials[key].model_copy(update={"decays": decays, "recipe": recipe})
+
+    def record(self, key: Key) -> Record | None:
+        """The finished trial that serves this training, if there is one."""
+        record = self.records.get(self.names.get(key, ""))
+        if record is None or not set(self.trials[key].decays) <= set(record.trial.decays):
+            return None
+        if self.old_code == "retrain" and record.code != code_fingerprint():
+            return None
+        folder = TrialFolder(self.output, self.names[key]).finished
+        return record if all((folder / file).exists() for file in record.trial.result_files()) else None
+
+    def pending(self) -> list[Key]:
+        return [key for key in self.plan.trainings if not self.record(key)]
+
+    def scores(self, cell: Cell, side: Side | None = None) -> Scores:
+        name = self.names[cell.key]
+        file = self.records[name].trial.scores_file(cell.recipe.train.ema, side)
+        return Scores.load(TrialFolder(self.output, name).finished / file)
+
+    def from_old_code(self) -> list[str]:
+        """Finished trials from other code that the study uses, or may use once its hard classes are known."""
+        used = {self.names[key] for key in self.trials if self.record(key)}
+        waiting = {
+            (key.recipe, self.stores[key.benchmark.dataset].manifest.fingerprint)
+            for key in self.plan.trainings
+            if key not in self.trials and key.benchmark.dataset in self.stores
+        }
+        return sorted(
+            name
+            for name, record in self.records.items()
+            if record.code != code_fingerprint()
+            and (name in used or (recipe_identity(record.trial.recipe), record.trial.fingerprint) in waiting)
+        )

@@ -1,0 +1,1 @@
+"""Runs trials on Ray Tune. This is the only package that imports Ray."""

@@ -1,0 +1,64 @@
+"""A private Ray instance that neither listens nor speaks beyond this machine.
+
+Left alone, Ray listens on the LAN and asks the cloud metadata addresses where it is, even with usage
+statistics off. Ray reads some of the settings below as it is imported, so import it only inside `local_ray`.
+"""
+
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.study.resources import Machine
+
+ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: loopback only, on every system
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum; data reaches trials by memory map, not through it
+LONGEST_TEMP_FOLDER = 25  # Ray's sockets lie below it, and a socket's path has about 100 characters at most
+
+
+@contextmanager
+def local_ray(machine: Machine) -> Iterator[None]:
+    short = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER else "/tmp"
+    with (
+        tempfile.TemporaryDirectory(prefix="ray-", dir=short, ignore_cleanup_errors=True) as home,
+        environment(ENVIRONMENT),
+    ):
+        # Ray skips the metadata query only if it finds this file in HOME. The token lands there too.
+        Path(home, "ray_bootstrap_config.yaml").touch()
+        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            import ray
+
+            ray.init(
+                address="local",
+                num_cpus=machine.cores,
+                num_gpus=machine.gpus,
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+                log_to_driver=False,
+                logging_level=logging.CRITICAL,
+                _temp_dir=home,
+            )
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
