@@ -157,9 +157,7 @@ class TrialFolder:
             require_known_version(str(path), content["version"], VERSION)
             return Record.model_validate(content)
         except (ValueError, KeyError, TypeError):
-            raise HarnessError(
-                f"{path} is damaged. Restore it, or move its folder away to retrain."
-            ) from None
+            raise HarnessError(f"{path} is damaged. Restore it, or move its folder away to retrain.") from None
 
     def publish(self, record: Record) -> None:
         """Declare the trial finished, with the files that it wrote into `unfinished`."""

@@ -60,19 +60,19 @@ class Data(Settings):
     dataset: str
     split: str
     stream: Stream = "bone"
-    frames: int = Field(150, ge=2, le=10_000)
+    frames: int = Field(default=150, ge=2, le=10_000)
 
 
 class Augment(Settings):
     scale: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] = (0.9, 1.1)
-    rotate: float = Field(0.15, ge=0, le=3.1416)  # radians either way, about the layout's up axis
-    window: float = Field(0.95, gt=0, le=1)  # the share of the frames that is kept
+    rotate: float = Field(default=0.15, ge=0, le=3.1416)  # radians either way, about the layout's up axis
+    window: float = Field(default=0.95, gt=0, le=1)  # the share of the frames that is kept
 
 
 class Model(Settings):
     name: ModelName = "ma_stgcn"
-    width: int = Field(64, ge=4, le=1024, multiple_of=4)
-    drop_path: float = Field(0.1, ge=0, lt=1)
+    width: int = Field(default=64, ge=4, le=1024, multiple_of=4)
+    drop_path: float = Field(default=0.1, ge=0, lt=1)
     # A switch that is left unset follows the name.
     ssre: bool | None = None
     mra: bool | None = None
@@ -101,15 +101,15 @@ class Model(Settings):
 
 
 class Train(Settings):
-    epochs: int = Field(90, ge=1, le=100_000)
-    warmup_epochs: int = Field(5, ge=0)
-    lr: float = Field(0.1, gt=0)
-    final_lr: float = Field(1e-4, ge=0)
-    momentum: float = Field(0.9, gt=0, lt=1)
-    weight_decay: float = Field(4e-4, ge=0)
-    batch_size: int = Field(16, ge=1)
-    accumulate: int = Field(2, ge=1)
-    ema: float = Field(0.999, ge=0, lt=1)
+    epochs: int = Field(default=90, ge=1, le=100_000)
+    warmup_epochs: int = Field(default=5, ge=0)
+    lr: float = Field(default=0.1, gt=0)
+    final_lr: float = Field(default=1e-4, ge=0)
+    momentum: float = Field(default=0.9, gt=0, lt=1)
+    weight_decay: float = Field(default=4e-4, ge=0)
+    batch_size: int = Field(default=16, ge=1)
+    accumulate: int = Field(default=2, ge=1)
+    ema: float = Field(default=0.999, ge=0, lt=1)
     ema_warmup: bool = True
     precision: Precision = "auto"
     seed: Seed = 0

@@ -20,6 +20,4 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 def require_known_version(what: str, found: int, known: int) -> None:
     if found > known:
-        raise HarnessError(
-            f"{what} has format version {found}, and this harness reads up to {known}. Upgrade harness."
-        )
+        raise HarnessError(f"{what} has format version {found}, and this harness reads up to {known}. Upgrade harness.")

@@ -29,9 +29,7 @@ def launch(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan. This needs no data.")] = False,
     serial: Annotated[bool, typer.Option("--serial", help="One trial at a time, here, without Ray.")] = False,
-    keep_old: Annotated[
-        bool, typer.Option("--keep-old", help="Use trials that other training code finished.")
-    ] = False,
+    keep_old: Annotated[bool, typer.Option("--keep-old", help="Use trials that other training code finished.")] = False,
     retrain_old: Annotated[bool, typer.Option("--retrain-old", help="Train those trials again.")] = False,
     as_json: JsonOption = False,
 ) -> None:

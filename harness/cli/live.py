@@ -73,9 +73,7 @@ def _overview(jobs: list[Job]) -> str:
     count = Counter(job.status for job in jobs)
     left = study_seconds_left(jobs) if count["running"] else None
     failed = f", {count['failed']} failed" * bool(count["failed"])
-    return f"{count['finished']} of {len(jobs)} finished{failed}" + (
-        f", about {_clock(left)} left" if left else ""
-    )
+    return f"{count['finished']} of {len(jobs)} finished{failed}" + (f", about {_clock(left)} left" if left else "")
 
 
 def _clock(seconds: float) -> str:

@@ -25,9 +25,7 @@ def describe(store: Store) -> dict[str, Any]:
         "shortest": int(frames.min()),
         "longest": int(frames.max()),
         "class_names": manifest.classes,
-        "splits": {
-            name: dict(zip(("train", "test"), store.counts(name), strict=True)) for name in manifest.splits
-        },
+        "splits": {name: dict(zip(("train", "test"), store.counts(name), strict=True)) for name in manifest.splits},
         "skipped": [entry._asdict() for entry in manifest.skipped if entry.kind != "missing"],
         "missing": [entry.id for entry in manifest.skipped if entry.kind == "missing"],
     }
@@ -54,9 +52,7 @@ def show_store(store: Store, as_json: bool) -> None:
     ]
     print_table("Splits", ("Name", "Train", "Test", "Standard"), splits, labels=1)
     if skipped := sorted(facts["skipped"], key=lambda entry: entry["kind"] == "excluded"):
-        title = f"Skipped: {len(skipped):,}" + f" (the first {LISTED}; --json lists all)" * (
-            len(skipped) > LISTED
-        )
+        title = f"Skipped: {len(skipped):,}" + f" (the first {LISTED}; --json lists all)" * (len(skipped) > LISTED)
         print_table(title, ("Clip", "Reason"), [(s["id"], s["reason"]) for s in skipped[:LISTED]], labels=2)
     if facts["missing"]:
         stdout.print(f"\nMissing: {len(facts['missing']):,} videos have labels but no skeleton file.")

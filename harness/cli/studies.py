@@ -46,9 +46,7 @@ def show_plan(state: State, as_json: bool) -> None:
     stdout.print("\n{cells} cells, {trainings} trainings, {pending} pending".format(**_counts(state)))
 
 
-def show_results(
-    state: State, results: list[Result], trained: int, failures: dict[str, str], as_json: bool
-) -> None:
+def show_results(state: State, results: list[Result], trained: int, failures: dict[str, str], as_json: bool) -> None:
     report = state.plan.study.output / "report.md"
     if as_json:
         outcome = {"trained": trained, "failed": failures, "report": str(report)}

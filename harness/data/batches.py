@@ -64,6 +64,4 @@ class Batches:
 
     def _send(self, array: NDArray[np.generic]) -> Tensor:
         tensor = torch.from_numpy(array)
-        return (
-            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
-        )
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor

@@ -58,10 +58,7 @@ def encode(clips: Sequence[Clip], classes: Sequence[str], splits: Iterable[str])
         | {"bodies": clip.points.shape[0], "frames": clip.points.shape[1], "points": clip.points.ravel()}
         for clip in clips
     ]
-    digests = [
-        hashlib.sha256(repr(row | {"points": None}).encode() + row["points"].tobytes()).digest()
-        for row in rows
-    ]
+    digests = [hashlib.sha256(repr(row | {"points": None}).encode() + row["points"].tobytes()).digest() for row in rows]
     return pa.Table.from_pylist(rows, schema(splits)), b"".join(digests)
 
 

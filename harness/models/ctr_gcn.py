@@ -45,9 +45,7 @@ class Block(nn.Module):
             if settings.mra:
                 self.graph.mra = MultiRangeAttention(layout, inputs, self.graph.hidden)
 
-    def forward(
-        self, x: Tensor, refinement: Tensor | None, keep: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
+    def forward(self, x: Tensor, refinement: Tensor | None, keep: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Takes the previous block's δ S, and returns its own beside the features."""
         features, refinement = self.graph(x, refinement), None
         if self.mja or self.mcr:

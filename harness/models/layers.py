@@ -45,9 +45,7 @@ class Norm(nn.Module):
             self.register_buffer("running_mean", torch.zeros(stack * channels))
             self.register_buffer("running_var", torch.ones(stack * channels))
 
-    def forward(
-        self, x: Tensor, scale: Tensor | None = None, add: Tensor | None = None, relu: bool = False
-    ) -> Tensor:
+    def forward(self, x: Tensor, scale: Tensor | None = None, add: Tensor | None = None, relu: bool = False) -> Tensor:
         """ReLU(scale · norm(x) + add), where `scale` is (B,)."""
         y = x.permute(0, 3, 1, 2)
         if self.groups:

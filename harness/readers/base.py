@@ -156,5 +156,5 @@ def mark_missing(points: Points) -> Points:
 
 def drop_empty(points: Points) -> Points:
     """Without the bodies that never appear and the frames in which nobody does."""
-    seen = ~np.isnan(points[..., 0]).all(axis=2)
+    seen = np.asarray(~np.isnan(points[..., 0]).all(axis=2))
     return points if seen.all() else points[seen.any(axis=1)][:, seen.any(axis=0)]

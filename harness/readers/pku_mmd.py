@@ -41,9 +41,7 @@ class PkuMmd(Reader):
         files = list(walk(self.source))
         videos = named(files, re.compile(VIDEO.pattern + r"\.txt"))
         label_folders = _label_folders(videos)
-        self.labels = {
-            part.name: part for part in unique(p for p in videos if p.path.parent in label_folders)
-        }
+        self.labels = {part.name: part for part in unique(p for p in videos if p.path.parent in label_folders)}
         self.parts = unique(part for part in videos if part.path.parent not in label_folders)
         self.side_files += self.labels.values()
         self.in_train: dict[str, dict[str, bool]] = {}

@@ -17,9 +17,9 @@ VIEWS = (0.0, -0.5, 0.5)  # radians
 
 
 class Options(Settings):
-    subjects: int = Field(12, ge=3, le=999)
-    takes: int = Field(1, ge=1, le=99)
-    seed: int = Field(0, ge=0)
+    subjects: int = Field(default=12, ge=3, le=999)
+    takes: int = Field(default=1, ge=1, le=99)
+    seed: int = Field(default=0, ge=0)
 
 
 class Synthetic(Reader):

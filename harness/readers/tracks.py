@@ -26,7 +26,7 @@ class Track(NamedTuple):
 
     def motion(self) -> float:
         clean = self.points[~self.noisy()]
-        return min(_spread(self.points), _spread(clean)) if 0 < len(clean) else _spread(self.points)
+        return min(_spread(self.points), _spread(clean)) if len(clean) > 0 else _spread(self.points)
 
 
 def _spread(points: Points) -> float:

@@ -66,8 +66,8 @@ def _hard_classes(state: State, baselines: Table | None) -> Iterator[str]:
         return
     clips = "test clips" if study.selection == "test" else "clips held out of the training split"
     yield (
-        f"A class is hard if the baselines get less than {100 * rule.accuracy_below:g}% of its {clips} right, and "
-        f"give at least {100 * rule.confusion_at_least:g}% to one other class. "
+        f"A class is hard if the baselines get less than {100 * rule.accuracy_below:g}% of it right, and "
+        f"give at least {100 * rule.confusion_at_least:g}% of it to one other class, on {clips}. "
         f"The other trainings sample hard classes with weight {rule.weight:g}."
     )
     for benchmark in state.plan.benchmarks:
@@ -82,9 +82,7 @@ def _hard_classes(state: State, baselines: Table | None) -> Iterator[str]:
 def _found(state: State, benchmark: Benchmark) -> Iterator[str]:
     hard = state.hard_classes(benchmark)
     if not hard:
-        outcome = (
-            "the baselines have not finished" if hard is None else "no class is hard, so sampling is uniform"
-        )
+        outcome = "the baselines have not finished" if hard is None else "no class is hard, so sampling is uniform"
         yield f"On {text(benchmark)}, {outcome}."
         return
     rows = [(c.name, c.confused_with, f"{c.accuracy:.1f}", f"{c.confusion:.1f}") for c in hard]
@@ -98,15 +96,11 @@ def _provenance(state: State) -> Iterator[str]:
         store = state.stores[dataset]
         manifest = store.manifest
         data.append((dataset, split, manifest.origin.format, manifest.fingerprint, *store.counts(split)))
-    yield _table(
-        ("Dataset", "Split", "Format", "Fingerprint", "Training clips", "Test clips"), data, labels=4
-    )
+    yield _table(("Dataset", "Split", "Format", "Fingerprint", "Training clips", "Test clips"), data, labels=4)
     records = list({state.names[key]: r for key in state.plan.trainings if (r := state.record(key))}.values())
     minutes = sum(epoch.seconds for record in records for epoch in record.history) / 60
     environments = (", ".join(map(" ".join, (r.environment | {"code": r.code}).items())) for r in records)
-    recipe = ", ".join(
-        f"{key}={value}" for key, value in state.plan.study.recipe.flat().items() if value is not None
-    )
+    recipe = ", ".join(f"{key}={value}" for key, value in state.plan.study.recipe.flat().items() if value is not None)
     yield _list(
         [
             f"Cells: {len(state.plan.cells)}. Trainings: {len(records)}, which took {minutes:,.1f} minutes in all.",

@@ -45,7 +45,7 @@ class Result:
 
 
 def collect(state: State) -> list[Result]:
-    results = []
+    results: list[Result] = []
     for name in dict.fromkeys(cell.experiment for cell in state.plan.cells):
         cells = [cell for cell in state.plan.cells if cell.experiment == name]
         finished = {cell: _result(state, cell) for cell in cells if state.record(cell.key)}

@@ -52,11 +52,7 @@ class Agenda:
     def take(self) -> Trial | None:
         """The next trial whose inputs exist, if any."""
         for key, job in self.jobs.items():
-            if (
-                job.status == "waiting"
-                and key in self.state.trials
-                and self.state.names[key] not in self._active
-            ):
+            if job.status == "waiting" and key in self.state.trials and self.state.names[key] not in self._active:
                 job.name, job.status = self.state.names[key], "queued"
                 self._active[job.name] = key
                 self.folder(job.name).failure.unlink(missing_ok=True)

@@ -16,9 +16,7 @@ def require_usable(benchmark: Benchmark, store: Store) -> None:
     require_split(benchmark, list(store.manifest.splits))
     for side, count in zip(("training", "test"), store.counts(benchmark.split), strict=True):
         if count == 0:
-            raise HarnessError(
-                f"{benchmark} has no {side} clips. `harness inspect {store.folder}` shows why."
-            )
+            raise HarnessError(f"{benchmark} has no {side} clips. `harness inspect {store.folder}` shows why.")
 
 
 def require_ema_forgets(cell: Cell, clips: int) -> None:

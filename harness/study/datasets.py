@@ -39,9 +39,7 @@ def locate(study: Study, name: str) -> Located:
     store = Store(folder) if (folder / FILE).exists() else None
     if dataset.format is None:
         if store is None:
-            raise MissingDataset(
-                f"datasets.{name}: {folder} is not a store. Make one with `harness prepare`."
-            )
+            raise MissingDataset(f"datasets.{name}: {folder} is not a store. Make one with `harness prepare`.")
         return Located(folder, store)
     source = Source(dataset.format, dataset.source or "default", dataset.exclude, dataset.skip_bad)
     origin = store.manifest.origin if store else None

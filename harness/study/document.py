@@ -41,9 +41,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
     if not path.is_file():
         asked = f", which {extended_by[-1]} extends," if extended_by else ""
         nearby = [str(other) for other in sorted(path.parent.glob("*.y*ml"))]
-        raise HarnessError(
-            f"The study file {path}{asked} does not exist. {suggest(str(path), nearby) * bool(nearby)}"
-        )
+        raise HarnessError(f"The study file {path}{asked} does not exist. {suggest(str(path), nearby) * bool(nearby)}")
     if any(path.samefile(other) for other in extended_by):
         raise HarnessError(f"{path} extends itself: {' > '.join(map(str, (*extended_by, path)))}")
     if path.stat().st_size > MAX_BYTES:
@@ -74,9 +72,7 @@ def _parse(text: bytes | str, origin: str) -> Any:
     try:
         return with_text_keys(YAML(typ="safe", pure=True).load(text))
     except MarkedYAMLError as error:
-        cause = (
-            str(error.problem).partition(" with value")[0].replace("'\\t' that cannot start any token", "tab")
-        )
+        cause = str(error.problem).partition(" with value")[0].replace("'\\t' that cannot start any token", "tab")
         start = f" (from line {error.context_mark.line + 1})" if "flow" in str(error.context) else ""
         raise HarnessError(f"{origin}, line {error.problem_mark.line + 1}: {cause}{start}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
@@ -94,11 +90,7 @@ def _use_dotted_keys(document: Document, origin: str) -> None:
                 yield key, value
 
     def members(mapping: Any) -> list[Document]:
-        return (
-            [value for value in mapping.values() if isinstance(value, dict)]
-            if isinstance(mapping, dict)
-            else []
-        )
+        return [value for value in mapping.values() if isinstance(value, dict)] if isinstance(mapping, dict) else []
 
     grids = [experiment.get("grid") for experiment in members(document.get("experiments"))]
     for mapping in members(document.get("variants")) + [grid for grid in grids if isinstance(grid, dict)]:
@@ -126,7 +118,7 @@ def _override(override: str, document: Document) -> Document:
         here, key = here[path[-1]] if known else None, key[len(path[-1]) + 1 :]
     # A path is text, whatever YAML would make of `2024-01-31` or `run #2`.
     is_path = path[-1] in ("output", "source", "store", "exclude") and text != "null"
-    value = text if is_path else _parse(text, f"The override {override}")
+    value: Any = text if is_path else _parse(text, f"The override {override}")
     for name in reversed(path):
         value = {name: value}
     _use_dotted_keys(value, f"The override {override}")

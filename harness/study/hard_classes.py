@@ -29,7 +29,7 @@ def by_rule(runs: Sequence[Scores], classes: Sequence[str], rule: HardClasses) -
         if not counts.any():
             continue
         shares = counts / counts.sum()
-        rival = np.where(np.arange(len(shares)) == index, -1, shares).argmax()
+        rival = int(np.where(np.arange(len(shares)) == index, -1, shares).argmax())
         if shares[index] < rule.accuracy_below and shares[rival] >= rule.confusion_at_least:
             evidence = {"accuracy": 100 * shares[index], "confusion": 100 * shares[rival]}
             hard.append(HardClass(index=index, name=classes[index], confused_with=classes[rival], **evidence))

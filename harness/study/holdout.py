@@ -32,9 +32,7 @@ def hold_out(labels: Indices, groups: Indices | None, runs: int) -> list[NDArray
     tenth_is_enough = SHARE * len(labels) >= ENOUGH_PER_CLASS * len(set(labels.tolist()))
     if groups is None:
         turn = np.argsort(np.argsort(labels, kind="stable"))
-        return [
-            turn % round(1 / SHARE) == 0 if tenth_is_enough else turn % folds == run for run in range(runs)
-        ]
+        return [turn % round(1 / SHARE) == 0 if tenth_is_enough else turn % folds == run for run in range(runs)]
     counts = np.zeros((groups.max() + 1, labels.max() + 1))
     np.add.at(counts, (groups, labels), 1)
     shares = counts / counts.sum(axis=0).clip(min=1)

@@ -77,9 +77,7 @@ class Plan:
         return list(dict.fromkeys(cell.recipe.train.ema for cell in self.trainings[key]))
 
     def baselines(self, benchmark: Benchmark) -> list[Cell]:
-        return [
-            cell for cell in self.cells if cell.experiment == BASELINES and cell.key.benchmark == benchmark
-        ]
+        return [cell for cell in self.cells if cell.experiment == BASELINES and cell.key.benchmark == benchmark]
 
 
 def make_plan(study: Study) -> Plan:

@@ -43,9 +43,7 @@ def cpu_trial_memory(recipe: Recipe, bodies: int, joints: int) -> int:
     return PROCESS_BYTES + BYTES_PER_FEATURE * features
 
 
-def request(
-    resources: Resources, machine: Machine, trials: int, trial_memory: int = PROCESS_BYTES
-) -> Request:
+def request(resources: Resources, machine: Machine, trials: int, trial_memory: int = PROCESS_BYTES) -> Request:
     """For each of `trials` that could run at once. `auto` runs as many side by side as fit, and shares out the cores.
 
     Separate trials use cores better than threads of one trial do.

@@ -69,8 +69,8 @@ class HardClasses(Settings):
     classes: tuple[str, ...] | None = None
     variant: str = "baseline"
     seeds: Annotated[tuple[Seed, ...], AfterValidator(_distinct)] = (0, 1, 2)
-    accuracy_below: float = Field(0.70, ge=0, le=1)
-    confusion_at_least: float = Field(0.05, ge=0, le=1)
+    accuracy_below: float = Field(default=0.70, ge=0, le=1)
+    confusion_at_least: float = Field(default=0.05, ge=0, le=1)
     weight: Weight = 1.3
 
     @model_validator(mode="before")
@@ -110,7 +110,7 @@ class Study(Settings):
     hard_classes: HardClasses | None = None
     experiments: dict[str, Experiment] = Field(default_factory=lambda: {"main": Experiment()}, min_length=1)
     selection: Literal["validation", "test"] = "validation"
-    evaluate_every: int = Field(5, ge=1)  # epochs; the first and the last are always evaluated
+    evaluate_every: int = Field(default=5, ge=1)  # epochs; the first and the last are always evaluated
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

@@ -44,18 +44,14 @@ class State:
         if holding := [cell.key for cell in self.plan.baselines(benchmark) if cell.key.holdout is not None]:
             held_out = held_out_rows(store, benchmark.split, len(holding))
             if not all(0 < len(rows) < clips for rows in held_out):
-                raise HarnessError(
-                    f"{benchmark} has too few training clips to hold any out. Set hard_classes=null."
-                )
+                raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set hard_classes=null.")
             self._held_out.update(zip(holding, held_out, strict=True))
         for cell in self.plan.cells:
             if cell.key.benchmark == benchmark:
                 checks.require_ema_forgets(cell, clips - len(self._held_out.get(cell.key, ())))
         if rule is None or rule.classes is not None:
             names = rule.classes if rule else None
-            self.hard[benchmark] = hard_classes.by_name(
-                names or (), store.manifest.classes, benchmark.dataset
-            )
+            self.hard[benchmark] = hard_classes.by_name(names or (), store.manifest.classes, benchmark.dataset)
 
     def reload(self, name: str) -> None:
         """Take note of a trial that has ended."""
@@ -79,9 +75,7 @@ class State:
             if not all(self.record(cell.key) for cell in baselines):
                 return None
             classes = self.stores[benchmark.dataset].manifest.classes
-            self.hard[benchmark] = hard_classes.by_rule(
-                [self.scores(cell) for cell in baselines], classes, rule
-            )
+            self.hard[benchmark] = hard_classes.by_rule([self.scores(cell) for cell in baselines], classes, rule)
         return self.hard[benchmark]
 
     def _trial(self, key: Key) -> Trial:

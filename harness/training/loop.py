@@ -54,9 +54,7 @@ class Run:
         self.trial, self.settings, self.device = trial, trial.recipe.train, device
         self.batches = Batches(store, trial.recipe, device)
         self.ids = store.column("id").astype(str)
-        self.task = Task(
-            layout=store.manifest.layout, classes=store.manifest.classes, bodies=self.batches.slots
-        )
+        self.task = Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=self.batches.slots)
         self.learner = Learner(trial.recipe, self.task, trial.decays, device)
         self.train_rows: Rows = np.setdiff1d(store.rows(split, "train"), np.array(trial.held_out, np.int64))
         self.scored_rows: dict[Side, Rows] = {"test": store.rows(split, "test")}
@@ -68,9 +66,7 @@ class Run:
         started = time.perf_counter()
         lr, loss, accuracy = self._learn(number)
         due = number in (1, self.settings.epochs) or number % self.trial.evaluate_every == 0
-        top1 = {
-            decay: self.scores(decay, self.trial.evaluated_on).top_k(1) for decay in self.trial.decays if due
-        }
+        top1 = {decay: self.scores(decay, self.trial.evaluated_on).top_k(1) for decay in self.trial.decays if due}
         seconds = time.perf_counter() - started
         return Epoch(epoch=number, seconds=seconds, lr=lr, loss=loss, train_top1=100 * accuracy, top1=top1)
 
@@ -85,12 +81,8 @@ class Run:
             step = (epoch - 1) * steps + done - 1
             lr = learning_rate(self.settings, step, steps)
             totals += self.learner.step(group, step, lr)
-            if (done % LOSS_CHECK_STEPS == 0 or done == steps) and not math.isfinite(
-                loss := totals[0].item()
-            ):
-                raise self._diverged(
-                    f"The loss is not finite ({loss}) in epoch {epoch}, at learning rate {lr:.3g}"
-                )
+            if (done % LOSS_CHECK_STEPS == 0 or done == steps) and not math.isfinite(loss := totals[0].item()):
+                raise self._diverged(f"The loss is not finite ({loss}) in epoch {epoch}, at learning rate {lr:.3g}")
         loss, accuracy = (totals / steps).tolist()
         return lr, loss, accuracy
 
@@ -101,17 +93,13 @@ class Run:
         return np.where(is_hard, self.trial.hard_weight, 1.0)
 
     def _diverged(self, symptom: str) -> HarnessError:
-        return HarnessError(
-            f"{symptom}: the training diverged. Lower train.lr, or set train.precision to fp32."
-        )
+        return HarnessError(f"{symptom}: the training diverged. Lower train.lr, or set train.precision to fp32.")
 
     def scores(self, decay: float, side: Side) -> Scores:
         if (decay, side) not in self._scores:
             rows, network = self.scored_rows[side], self.learner.averages.networks[decay].eval()
             with torch.no_grad(), autocast(self.device, self.learner.dtype):
-                logits = torch.cat(
-                    [network(batch.clips, batch.present) for batch in self.batches.in_order(rows)]
-                )
+                logits = torch.cat([network(batch.clips, batch.present) for batch in self.batches.in_order(rows)])
             probabilities = logits.float().softmax(dim=1).cpu().numpy()
             self._scores[decay, side] = Scores(self.ids[rows], self.batches.labels[rows], probabilities)
         return self._scores[decay, side]

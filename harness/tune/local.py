@@ -6,6 +6,7 @@ statistics off. Ray reads some of the settings below as it is imported, so impor
 
 import logging
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator
@@ -31,8 +32,12 @@ def local_ray(machine: Machine) -> Iterator[None]:
         tempfile.TemporaryDirectory(prefix="ray-", dir=short, ignore_cleanup_errors=True) as home,
         environment(ENVIRONMENT),
     ):
-        # Ray skips the metadata query only if it finds this file in HOME. The token lands there too.
+        # Ray skips the metadata query only if it finds this file in HOME.
         Path(home, "ray_bootstrap_config.yaml").touch()
+        token = Path(home, ".ray", "auth_token")  # Ray would make one too, and announce it
+        token.parent.mkdir(mode=0o700)
+        token.touch(mode=0o600)
+        token.write_text(secrets.token_hex())
         with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             import ray
 

@@ -15,6 +15,7 @@ from harness.tune.local import environment
 from harness.tune.worker import from_metrics, run_trial
 
 ENVIRONMENT = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints to stdout even at verbose=0
     "TUNE_DISABLE_AUTO_INIT": "1",  # its own ray.init() would not stay on loopback
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, fit() returns as if nothing had happened
     "TUNE_GLOBAL_CHECKPOINT_S": "10",  # also how often TensorBoard's files reach the output folder
@@ -43,11 +44,7 @@ class Dependencies(Unsaved, tune.search.Searcher):
         key = self.agenda.key(trial.name)
         # TensorBoard's HParams take only flat strings, numbers and booleans.
         settings = {name: str(v) if isinstance(v, list) else v for name, v in trial.recipe.flat().items()}
-        return (
-            {"trial": trial.name, "cell": self.agenda.jobs[key].label}
-            | settings
-            | self.requests[key]._asdict()
-        )
+        return {"trial": trial.name, "cell": self.agenda.jobs[key].label} | settings | self.requests[key]._asdict()
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """`Watcher` tells the agenda."""
@@ -68,9 +65,7 @@ class Watcher(Unsaved, tune.Callback):
     ) -> None:
         self.agenda.progressed(trial.config["trial"], from_metrics(result))
 
-    def on_trial_complete(
-        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
-    ) -> None:
+    def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self.agenda.ended(trial.config["trial"])
 
     on_trial_error = on_trial_complete

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo install test lint
+
+demo: install
+	$(BIN)/python -m harness.launch configs/demo.yaml
+
+install: .venv/.installed
+
+test: .venv/.installed-with-extras
+	$(BIN)/python -m pytest
+
+lint: .venv/.installed-with-extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/.installed-with-extras: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[dashboards,dev]'
+	touch $@ .venv/.installed

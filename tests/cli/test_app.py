@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from harness.cli.app import app
+from harness.cli.live import study_seconds_left
+from harness.study.agenda import Job
+from tests.helpers import CONFIGS, write_ntu
+
+
+def harness(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_prepare_then_inspect(tmp_path):
+    write_ntu(tmp_path / "raw", "S001C001P001R001A001")
+    (tmp_path / "raw" / "S001C001P001R001A002.skeleton").write_text("[bold]")
+    refused = harness("prepare", "ntu60", tmp_path / "raw", tmp_path / "store")
+    assert (refused.exit_code, refused.stdout) == (1, "")
+    assert "A002.skeleton, line 1: expected the number of frames; found '[bold]'" in refused.stderr
+    assert harness("prepare", "ntu60", tmp_path / "raw", tmp_path / "store", "--skip-bad").exit_code == 0
+    facts = json.loads(harness("inspect", tmp_path / "store", "--json").stdout)
+    assert [facts[key] for key in ("clips", "classes", "joints", "frames")] == [1, 60, 25, 3]
+    assert facts["splits"]["xsub"] == {"train": 1, "test": 0}
+    assert [entry["id"] for entry in facts["skipped"]] == ["S001C001P001R001A002"]
+    assert "Skipped: 1" in harness("inspect", tmp_path / "store").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["prepare", "ntu", "a", "b"], "Did you mean 'ntu60'"),
+        (["prepare", "synthetic", "subject=3", "b"], "Did you mean 'subjects'"),
+        (["inspect", "nowhere"], "is not a store"),
+    ],
+)
+def test_mistakes(arguments, message):
+    result = harness(*arguments)
+    assert result.exit_code == 1
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "unwanted"),
+    [
+        (["harness", "--help"], {"numpy", "pydantic", "torch", "ray"}),
+        (["harness.launch", "--help"], {"numpy", "pydantic", "torch", "ray"}),
+        (["harness.launch", CONFIGS / "full_grid.yaml", "--dry-run"], {"torch", "ray", "numba"}),
+    ],
+)
+def test_quick_commands_leave_heavy_libraries_unloaded(command, unwanted, tmp_path):
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", *command], capture_output=True, cwd=tmp_path)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
+    assert done.returncode == 0
+    assert "typer" in imported
+    assert not imported & unwanted
+
+
+def test_time_left_counts_the_trials_that_wait():
+    running = [Job("a", 10, "running", epochs_timed=2, seconds_timed=6, heard=-1e9) for _ in range(2)]
+    assert study_seconds_left([Job("b", 10)]) is None
+    assert study_seconds_left([*running, Job("b", 10), Job("c", 10, "failed")]) == (27 + 27 + 30) / 2

@@ -1,0 +1,98 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from harness.data import prepare as preparing
+from harness.data import store as storing
+from harness.data.prepare import Source, prepare
+from harness.data.store import FILE, Store
+from harness.errors import HarnessError
+from tests.helpers import write_ntu
+
+
+@pytest.fixture
+def raw(tmp_path):
+    for action in range(1, 8):
+        write_ntu(tmp_path / "raw", f"S001C001P001R001A{action:03}", seed=action)
+    return tmp_path / "raw"
+
+
+def run(raw, name="store", **options):
+    return prepare(Source("ntu60", str(raw), **options), raw.with_name(name))
+
+
+def damage(raw):
+    path = raw / "S001C001P001R001A005.skeleton"
+    path.write_text("\n".join(path.read_text().splitlines()[:20]) + "\n")
+
+
+def test_a_store_is_plain_parquet(raw):
+    row = pq.read_table(run(raw).folder).to_pylist()[1]
+    assert len(row.pop("points")) == 3 * 25 * 3
+    assert row == {
+        "id": "S001C001P001R001A002",
+        "label": 1,
+        "action": "eat meal/snack",
+        "subject": "P001",
+        "camera": "C001",
+        "recording": "S001P001R001A002",
+        "split_xsub": "train",
+        "split_xview": "test",
+        "bodies": 1,
+        "frames": 3,
+    }
+
+
+def test_a_store_is_rebuilt_only_when_its_source_changes(raw):
+    first = run(raw)
+    written = (first.folder / FILE).stat().st_mtime_ns
+    assert (run(raw).folder / FILE).stat().st_mtime_ns == written
+    write_ntu(raw, "S001C001P001R001A001", seed=1)
+    assert run(raw).manifest.fingerprint == first.manifest.fingerprint  # touched, with the same content
+    write_ntu(raw, "S001C001P001R001A001", seed=99)
+    assert run(raw).manifest.fingerprint != first.manifest.fingerprint
+
+
+def test_a_damaged_file_stops_preparation_and_loses_nothing(raw):
+    before = run(raw).manifest.fingerprint
+    damage(raw)
+    for name in ("store", "new"):
+        with pytest.raises(HarnessError, match=r"(?s)A005\.skeleton, line 21: .*--skip-bad"):
+            run(raw, name)
+    assert Store(raw.with_name("store")).manifest.fingerprint == before
+    assert not raw.with_name("new").exists()
+
+
+def test_skipping_has_to_be_asked_for_each_time(raw):
+    damage(raw)
+    store = run(raw, skip_bad=True)
+    assert (len(store.index), [entry.kind for entry in store.manifest.skipped]) == (6, ["damaged"])
+    with pytest.raises(HarnessError, match="A005"):
+        run(raw)
+
+
+def test_workers_and_row_groups_change_nothing(raw, monkeypatch):
+    alone = run(raw)
+    monkeypatch.setattr(preparing, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(preparing, "CHUNK_PARTS", 1)
+    monkeypatch.setattr(preparing, "usable_cores", lambda: 2)
+    monkeypatch.setattr(storing, "ROW_GROUP_BYTES", 2000)
+    together = run(raw, "parallel")
+    assert pq.ParquetFile(together.folder / FILE).num_row_groups > 1
+    assert together.manifest.fingerprint == alone.manifest.fingerprint
+    assert pq.read_table(together.folder).equals(pq.read_table(alone.folder))
+
+
+def test_someone_elses_file_is_not_overwritten(raw):
+    raw.with_name("store").mkdir()
+    pq.write_table(pa.table({"mine": [1]}), raw.with_name("store") / FILE)
+    with pytest.raises(HarnessError, match="not written by harness"):
+        run(raw)
+    assert pq.read_table(raw.with_name("store")).column_names == ["mine"]
+
+
+def test_a_store_from_a_later_release_is_refused(raw, monkeypatch):
+    folder = run(raw).folder
+    monkeypatch.setattr(storing, "VERSION", 0)
+    with pytest.raises(HarnessError, match="Upgrade"):
+        Store(folder)

@@ -1,0 +1,100 @@
+"""Small recipes, studies and raw files."""
+
+import csv
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from typer.testing import CliRunner
+
+from harness import launch as launcher
+from harness.artifacts import Trial
+from harness.config import Recipe
+from harness.data.prepare import Source, prepare
+from harness.readers.synthetic import Synthetic
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+TINY = {
+    "data": {"dataset": "toy", "split": "xsub", "frames": 6},
+    "model": {"width": 4},
+    "train": {"epochs": 1, "warmup_epochs": 0, "lr": 0.02, "batch_size": 48, "accumulate": 1},
+}
+
+
+def recipe(changes=None):
+    return Recipe.model_validate(TINY).changed(changes or {}).resolved()
+
+
+def trial(store, changes=None, **fields):
+    settings = recipe(changes)
+    place = {"store": store.folder, "fingerprint": store.manifest.fingerprint}
+    return Trial(**{"recipe": settings, "decays": (settings.train.ema,)} | place | fields)
+
+
+def write_study(folder, store=None, **sections):
+    dataset = {"store": str(store.folder)} if store else {"format": "synthetic", "source": "subjects=6"}
+    document = {"output": str(folder / "out"), "datasets": {"toy": dataset}, "recipe": TINY} | sections
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "study.yaml").write_text(json.dumps(document))
+    return folder / "study.yaml"
+
+
+def launch(study, *arguments):
+    """In this process, and so never through Ray."""
+    return CliRunner().invoke(launcher.app, [str(study), "--serial", *arguments], catch_exceptions=False)
+
+
+def launch_json(study, *arguments):
+    result = launch(study, "--json", *arguments)
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def result_rows(output):
+    with (output / "results.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def altered_store(folder, change):
+    """The `store` fixture's clips, each with the fields that `change(clip)` returns."""
+
+    class Altered(Synthetic):
+        def read(self, part):
+            return [replace(clip, **change(clip)) for clip in super().read(part)]
+
+    return prepare(Source("synthetic", "subjects=6"), folder, Altered("subjects=6"))
+
+
+def clips_of(store):
+    """Each clip's points by id."""
+    flat = np.concatenate(list(store.points()))
+    joints = len(store.manifest.layout.joints)
+    shapes = [(b, t, joints, 3) for b, t in zip(store.column("bodies"), store.column("frames"), strict=True)]
+    pieces = np.split(flat, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
+    return {id: p.reshape(shape) for id, p, shape in zip(store.column("id"), pieces, shapes, strict=True)}
+
+
+def person(frames, seed=0, width=0.2, height=1.0):
+    """(frames, 25, 3): a cloud of joints, upright unless it is made wide."""
+    points = np.random.default_rng(seed).uniform(-1, 1, (frames, 25, 3)) * (width, height, 0.1) + (0, 0, 3)
+    return points.astype(np.float32)
+
+
+def ntu_text(frames, number=str, newline="\n"):
+    """A `.skeleton` file, from a {body id: (25, 3) points} for each frame."""
+    lines = [str(len(frames))]
+    for bodies in frames:
+        lines.append(str(len(bodies)))
+        for body, joints in bodies.items():
+            lines += [f"{72057594037931100 + body} 0 1 1 1 1 0 0.02 -0.1 2", "25"]
+            rest = "277.4 191.8 NaN NaN -0.25 0.05 0.96 -0.06 2"
+            lines += [f"{' '.join(map(number, joint))} {rest}" for joint in joints]
+    return newline.join(lines) + newline
+
+
+def write_ntu(folder, name, frames=3, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}.skeleton"
+    path.write_text(ntu_text([{1: pose} for pose in person(frames, seed)]))
+    return path

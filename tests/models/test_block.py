@@ -1,0 +1,86 @@
+"""Every fast layer, in the block that holds it, against the literal equations: values and gradients."""
+
+import copy
+
+import pytest
+import torch
+
+from harness.models.ctr_gcn import WIDTHS, Block
+from harness.skeleton import NTU, SBU
+from tests.helpers import recipe
+from tests.models import literal
+
+SWITCHES = {
+    "ctr_gcn": {"model.name": "ctr_gcn"},
+    "ssre": {"model.name": "ctr_gcn", "model.ssre": True},
+    "mra": {"model.name": "ctr_gcn", "model.mra": True},
+    "mja": {"model.name": "ctr_gcn", "model.mja": True},
+    "mcr": {"model.name": "ctr_gcn", "model.mcr": True},
+    "all": {},
+    "group_norm": {"model.norm": "group"},
+    "in_block": {"model.mcr_mode": "in_block"},
+    "mean_pooling": {"model.descriptor": "mean"},
+}
+# Block, width, layout, frames: the first block, a plain one, and strided ones of even and odd length.
+SHAPES = [(0, 8, SBU, 7), (1, 64, NTU, 9), (4, 12, SBU, 7), (4, 32, NTU, 10), (7, 16, SBU, 1)]
+# The error allowed, as a share of the norm. In bf16 a few ReLUs flip, which gradients feel most.
+TOLERANCES = {torch.float64: (1e-9, 1e-9), torch.float32: (1e-5, 1e-3), torch.bfloat16: (0.03, 0.25)}
+
+
+def opened(module):
+    """With every gate open and every statistic off its initial value."""
+    for name, tensor in module.state_dict().items():
+        tensor += 0.3 * (torch.rand_like(tensor) if "running_var" in name else torch.randn_like(tensor))
+    return module
+
+
+def error(actual, expected):
+    return ((actual.double() - expected).norm() / expected.norm()).item()
+
+
+def compare(switches, shape, dtype, training):
+    index, width, layout, frames = shape
+    torch.manual_seed(index)
+    settings, joints = recipe(SWITCHES[switches] | {"model.width": width}).model, len(layout.joints)
+    inputs = width * WIDTHS[index - 1] if index else 3
+    fast = opened(Block(index, inputs, settings, layout)).train(training)
+    slow = copy.deepcopy(fast).double()
+    fast = fast.to(torch.promote_types(dtype, torch.float32))
+    x = torch.randn(3, frames, joints, inputs).to(dtype).requires_grad_()
+    delta_s = (0.1 * torch.rand(3, joints, joints, dtype=fast.graph.alpha.dtype)).requires_grad_()
+    keep = torch.tensor([1.25, 0, 1.25]) if index and training else None
+    x64, delta_s64 = (tensor.detach().double().requires_grad_() for tensor in (x, delta_s))
+
+    expected = literal.block(slow, settings, layout, x64.permute(0, 3, 1, 2), delta_s64, keep)
+    expected = [expected[0].permute(0, 2, 3, 1), expected[1]]
+    actual = fast(x, delta_s, keep)
+    value_tolerance, gradient_tolerance = TOLERANCES[dtype]
+    assert (actual[1] is None) == (expected[1] is None)
+    pairs = [pair for pair in zip(actual, expected, strict=True) if pair[1] is not None]
+    for ours, theirs in pairs:
+        assert error(ours, theirs) < value_tolerance
+
+    probes = [torch.randn(theirs.shape) for _, theirs in pairs]
+    for side in (0, 1):
+        sum((pair[side] * probe).sum() for pair, probe in zip(pairs, probes, strict=True)).backward()
+    ours = dict(fast.named_parameters()) | {"x": x, "delta_s": delta_s}
+    theirs = dict(slow.named_parameters()) | {"x": x64, "delta_s": delta_s64}
+    # A bias before a batch norm has no gradient, so errors are measured against a typical one too.
+    typical = torch.stack([tensor.grad.norm() for tensor in theirs.values()]).median()
+    for name, tensor in theirs.items():
+        difference = (ours[name].grad.double() - tensor.grad).norm()
+        assert difference < gradient_tolerance * (tensor.grad.norm() + typical), name
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+@pytest.mark.parametrize("switches", SWITCHES)
+def test_each_switch(switches, dtype):
+    compare(switches, SHAPES[2], dtype, training=True)
+
+
+@pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("switches", ["all", "group_norm"])
+@pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: f"block{shape[0]}-width{shape[1]}")
+def test_each_shape(shape, switches, dtype, training):
+    compare(switches, shape, dtype, training)

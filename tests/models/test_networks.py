@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from harness.inference.convert import from_official
+from harness.models import NETWORKS, build, saved
+from harness.models.layers import Norm
+from harness.models.task import Task
+from harness.skeleton import NTU, SBU
+from tests.helpers import recipe
+
+NTU60 = Task(layout=NTU, classes=[f"class {index}" for index in range(60)], bodies=2)
+SMALL = Task(layout=SBU, classes=["a", "b", "ç"], bodies=2)
+
+
+def network(changes, task=SMALL):
+    torch.manual_seed(0)
+    return build(recipe(changes), task)
+
+
+def size(changes):
+    return sum(parameter.numel() for parameter in network(changes | {"model.width": 64}, NTU60).parameters())
+
+
+def clips(count=4):
+    x = torch.randn(count, 2, 3, 8, 15, generator=torch.Generator().manual_seed(1))
+    x[::2, 1] = 0
+    return x
+
+
+def test_ctr_gcn_matches_the_official_implementation(shared):
+    settings = {
+        "model.name": "ctr_gcn",
+        "model.width": 64,
+        "model.absent_bodies": "pad",
+        "model.drop_path": 0,
+    }
+    model = network(settings, NTU60)
+    model.load_state_dict(from_official(torch.load(shared("reference/ctrgcn_weights.pt"), weights_only=True)))
+    official = np.load(shared("reference/ctrgcn_outputs.npz"))
+    x = torch.from_numpy(official["input"]).float()
+    with torch.no_grad():
+        np.testing.assert_allclose(model.eval()(x), official["eval_logits"], atol=1e-4, rtol=0)
+    logits = model.train()(x)
+    np.testing.assert_allclose(logits.detach(), official["train_logits"], atol=1e-4, rtol=0)
+    F.cross_entropy(logits, torch.from_numpy(official["labels"])).backward()
+    for block, expected in zip(model.blocks, official["adjacency_grad"], strict=True):
+        assert np.linalg.norm(block.graph.adjacency.grad.numpy() - expected) < 0.02 * np.linalg.norm(expected)
+
+
+def test_parameter_counts():
+    assert size({"model.name": "ctr_gcn", "model.absent_bodies": "pad"}) == 1_446_672
+    baseline = size({"model.name": "te_stgcn"})
+    assert size({"model.mcr": False}) - baseline == 66_260
+    assert size({}) - baseline == 66_269
+    assert size({"model.mcr_mode": "in_block"}) - baseline == 66_270
+
+
+@pytest.mark.parametrize("changes", [{"model.name": "te_stgcn"}, {}, {"model.mcr_mode": "in_block"}])
+def test_added_modules_are_the_identity_at_initialisation(changes):
+    plain, extended = network({"model.name": "ctr_gcn"}), network(changes)
+    for block in (*plain.blocks, *extended.blocks):
+        torch.nn.init.ones_(block.graph.norm.weight)  # at 1e-6 it would hide a change to the adjacency
+    torch.testing.assert_close(extended.eval()(clips()), plain.eval()(clips()), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_every_parameter_gets_a_gradient(name):
+    model = network({"model.name": name})
+    model(clips()).square().sum().backward()
+    assert [key for key, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_saved_model_is_enough_to_predict(name, tmp_path):
+    model = network({"model.name": name})
+    model(clips())  # moves the running statistics
+    saved.save(saved.SavedModel(model, recipe({"model.name": name}), SMALL), tmp_path / "model.safetensors")
+    loaded = saved.load(tmp_path / "model.safetensors")
+    assert loaded.task == SMALL
+    assert torch.equal(loaded.network(clips()), model.eval()(clips()))
+
+
+def test_absent_bodies_are_not_computed():
+    model, bodies = network({}).eval(), []
+    model.blocks[0].register_forward_pre_hook(lambda _, inputs: bodies.append(len(inputs[0])))
+    together = model(clips())
+    assert bodies == [6]
+    torch.testing.assert_close(together, torch.cat([model(clip[None]) for clip in clips()]), atol=1e-4, rtol=1e-4)
+
+
+def test_drop_path_rises_linearly_and_drops_whole_clips():
+    model = network({"model.drop_path": 0.3})
+    assert [block.drop_path for block in model.blocks] == pytest.approx(np.linspace(0, 0.3, 10))
+    keep = model.blocks[-1].keep(torch.arange(5000).repeat_interleave(2), 5000)
+    assert torch.equal(keep[::2], keep[1::2])
+    assert keep.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert keep.mean().item() == pytest.approx(1, abs=0.03)
+    assert model.eval().blocks[-1].keep(torch.arange(4), 4) is None
+
+
+def test_running_statistics_are_torchs():
+    ours, theirs, x = Norm("batch", 6), torch.nn.BatchNorm2d(6), 2 + 3 * torch.randn(2, 3, 4, 6)
+    ours(x), theirs(x.permute(0, 3, 1, 2))
+    torch.testing.assert_close((ours.running_mean, ours.running_var), (theirs.running_mean, theirs.running_var))

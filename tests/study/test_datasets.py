@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+
+from harness.errors import HarnessError
+from harness.study.datasets import locate
+from harness.study.spec import load_study
+from tests.helpers import write_ntu, write_study
+
+
+def find(tmp_path, source, **more):
+    datasets = {"toy": {"format": "ntu60", "source": str(tmp_path / source)} | more}
+    return locate(load_study(write_study(tmp_path, datasets=datasets)), "toy")
+
+
+def test_raw_files_may_go_once_prepared_but_a_typo_is_not_papered_over(tmp_path):
+    write_ntu(tmp_path / "raw", "S001C001P001R001A001")
+    assert find(tmp_path, "raw").store is None
+    fingerprint = find(tmp_path, "raw").prepared().manifest.fingerprint
+    shutil.rmtree(tmp_path / "raw")
+    assert find(tmp_path, "raw").store.manifest.fingerprint == fingerprint
+    with pytest.raises(HarnessError, match="does not exist"):
+        find(tmp_path, "row")
+
+
+def test_a_named_store_is_not_overwritten_from_another_source(tmp_path, store):
+    write_ntu(tmp_path / "raw", "S001C001P001R001A001")
+    with pytest.raises(HarnessError, match="was prepared from"):
+        find(tmp_path, "raw", store=str(store.folder))

@@ -1,0 +1,31 @@
+import pytest
+
+from harness.errors import HarnessError
+from harness.study.resources import Machine, request, require_feasible
+from harness.study.spec import Resources
+
+GIB = 2**30
+
+
+@pytest.mark.parametrize(
+    ("asked", "machine", "trials", "expected"),
+    [
+        ({}, (2, 0, 24), 11, (1, 0)),
+        ({}, (2, 0, 24), 1, (2, 0)),
+        ({}, (64, 0, 256), 3, (21, 0)),
+        ({}, (16, 0, 8), 11, (4, 0)),  # memory holds only four
+        ({}, (32, 4, 128), 11, (8, 1)),
+        ({"gpu": 0.25}, (32, 2, 128), 11, (4, 0.25)),
+        ({"gpu": 0}, (8, 1, 64), 11, (1, 0)),
+        ({"cpu": 3}, (8, 0, 64), 11, (3, 0)),
+    ],
+)
+def test_auto_fills_the_machine(asked, machine, trials, expected):
+    cores, gpus, memory = machine
+    assert request(Resources(**asked), Machine(cores, gpus, memory * GIB), trials, 2 * GIB) == expected
+
+
+@pytest.mark.parametrize(("asked", "message"), [({"cpu": 3}, "has 2"), ({"gpu": 0.5}, "no GPU")])
+def test_an_impossible_request_is_refused(asked, message):
+    with pytest.raises(HarnessError, match=message):
+        require_feasible(Resources(**asked), Machine(2, 0, GIB))
