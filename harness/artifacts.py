@@ -21,7 +21,7 @@ from harness.errors import HarnessError, require_known_version
 from harness.files import write_text
 
 VERSION = 1
-TRAINING_CODE = ("config.py", "skeleton.py", "features.py", "data/batches.py", "models", "training")
+TRAINING_CODE = ("config.py", "skeleton.py", "features.py", "data/batches.py", "kernels", "models", "training")
 
 Side = Literal["test", "validation"]
 

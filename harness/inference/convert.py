@@ -34,8 +34,7 @@ def _block(official: dict[str, Tensor]) -> dict[str, Tensor]:
         "graph.first_second": graph(1) + graph(2),
         "graph.value": graph(3),
         "graph.skip.project": ["gcn1.down.0"],
-        "temporal.reduce": branches("0.0", "1.0", "2.0"),
-        "temporal.project": branches("3.0"),
+        "temporal.reduce": branches("0.0", "1.0", "2.0", "3.0"),
         "skip.project": ["residual.conv"],
     }
     norms = {

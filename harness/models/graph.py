@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from harness import kernels
+from harness.kernels.aggregate import Aggregate
 from harness.models.layers import Norm, NormKind, Pointwise, Projection, kaiming, temporal_mean
 from harness.models.topology import MultiRangeAttention, StaticSpatialRelationEncoding
 from harness.skeleton import Layout
@@ -36,13 +38,11 @@ class GraphUnit(nn.Module):
         partitions = len(self.adjacency)
         pooled = temporal_mean(x)  # the projections are linear, so pooling can come first
         first, second = self.first_second(pooled).unflatten(-1, (2, partitions, -1)).permute(2, 3, 0, 1, 4)
-        relation = (first[:, :, :, None] - second[:, :, None]).tanh()  # (K, B, V, V, hidden)
-        shared = self._shared_topology(pooled, refinement).expand(relation.shape[:-1])[..., None]
-        factor = torch.cat([relation, torch.ones_like(shared), shared], dim=-1)
-        bias = self.expand_bias
-        expansion = torch.cat([self.alpha * self.expand, self.alpha * bias, torch.ones_like(bias)], dim=1)
-        values = self.value(x).unflatten(-1, (partitions, -1))
-        return self.norm(aggregate(factor, expansion, values), add=self.skip(x), relu=True)
+        shared = self._shared_topology(pooled, refinement).expand(-1, len(x), -1, -1)
+        rows = [self.alpha * self.expand, self.alpha * self.expand_bias, torch.ones_like(self.expand_bias)]
+        values, bias = self.value.unbiased(x).unflatten(-1, (partitions, -1)), self.value.bias.view(partitions, -1)
+        gathered = aggregate(first, second, shared, torch.cat(rows, dim=1), values, bias)
+        return self.norm(gathered, add=self.skip(x), relu=True)
 
     def _shared_topology(self, pooled: Tensor, refinement: Tensor | None) -> Tensor:
         """(K, B or 1, V, V): the adjacency with SSRE, MRA and MCR."""
@@ -52,7 +52,14 @@ class GraphUnit(nn.Module):
         return shared if refinement is None else shared + refinement
 
 
-def aggregate(factor: Tensor, expansion: Tensor, values: Tensor) -> Tensor:
-    """Eq. 8 with the topology factor (K, B, V, V, R) @ expansion (K, R, C), over values (B, T, V, K, C)."""
-    topology = torch.einsum("kbuvr,krc->kbuvc", factor.to(values.dtype), expansion.to(values.dtype))
-    return torch.einsum("kbuvc,btvkc->btuc", topology, values).contiguous()
+def aggregate(first: Tensor, second: Tensor, shared: Tensor, expansion: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    """Eq. 8: values (B, T, V, K, C), with their bias (K, C), gathered along each partition's topology.
+
+    `first` and `second` are (K, B, V, hidden), `shared` is (K, B, V, V) and `expansion` (K, hidden + 2, C).
+    """
+    if kernels.handle(values):
+        return Aggregate.apply(first, second, shared, expansion, values, bias)
+    relation, shared = (first[:, :, :, None] - second[:, :, None]).tanh(), shared[..., None]
+    factor = torch.cat([relation, torch.ones_like(shared), shared], dim=-1).to(values.dtype)
+    topology = torch.einsum("kbuvr,krc->kbuvc", factor, expansion.to(values.dtype))
+    return torch.einsum("kbuvc,btvkc->btuc", topology, values + bias.to(values.dtype)).contiguous()

@@ -1,7 +1,8 @@
 """Layers that networks share.
 
 Features are channels-last, (B, T, V, C) for B bodies, so a 1×1 convolution is a plain matrix product.
-A layer computes in the precision of its input, and its parameters stay in float32.
+A layer computes in the precision of its input, and its parameters stay in float32. Where a step
+begins with `kernels.handle`, the lines of torch after it say what the CPU kernel computes.
 """
 
 import math
@@ -10,6 +11,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from harness import kernels
+from harness.kernels.joints import ScaleJoints, TemporalMean, TemporalVariance
+from harness.kernels.norm import Mode, Normalise
 
 NormKind = Literal["batch", "group"]
 
@@ -29,31 +34,50 @@ class Pointwise(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
 
+    def unbiased(self, x: Tensor) -> Tensor:
+        """For a next step that adds the bias itself, which saves a pass over the features each way."""
+        return F.linear(x, self.weight.to(x.dtype))
+
 
 class Norm(nn.Module):
-    """BatchNorm or GroupNorm, or `stack` of them side by side, with what usually follows."""
+    """BatchNorm or GroupNorm, or `stack` of them side by side, with what comes before and after."""
 
-    running_mean: Tensor
-    running_var: Tensor
+    EPSILON, MOMENTUM = 1e-5, 0.1
+    running_mean: Tensor | None
+    running_var: Tensor | None
 
-    def __init__(self, kind: NormKind, channels: int, stack: int = 1, gain: float = 1, jitter: float = 0):
+    def __init__(self, kind: NormKind, channels: int, stack: int = 1, gain: float = 1, jitter: float = 0) -> None:
         super().__init__()
         self.groups = stack * math.gcd(8, channels) if kind == "group" else None
         self.weight = nn.Parameter(gain + jitter * torch.randn(stack * channels))
         self.bias = nn.Parameter(torch.zeros(stack * channels))
-        if kind == "batch":
-            self.register_buffer("running_mean", torch.zeros(stack * channels))
-            self.register_buffer("running_var", torch.ones(stack * channels))
+        self.register_buffer("running_mean", None if self.groups else torch.zeros(stack * channels))
+        self.register_buffer("running_var", None if self.groups else torch.ones(stack * channels))
 
-    def forward(self, x: Tensor, scale: Tensor | None = None, add: Tensor | None = None, relu: bool = False) -> Tensor:
-        """ReLU(scale · norm(x) + add), where `scale` is (B,)."""
-        y = x.permute(0, 3, 1, 2)
+    @property
+    def mode(self) -> Mode:
+        return Mode(self.groups, self.running_mean, self.running_var, self.training, self.EPSILON, self.MOMENTUM)
+
+    def forward(
+        self,
+        x: Tensor,
+        bias: Tensor | None = None,
+        scale: Tensor | None = None,
+        add: Tensor | None = None,
+        relu: bool = False,
+    ) -> Tensor:
+        """ReLU(scale · norm(x + bias) + add), where `bias` is (C,) and `scale` is (B,)."""
+        if kernels.handle(x):
+            bias = torch.zeros_like(self.bias) if bias is None else bias
+            return Normalise.apply(x, bias, self.weight, self.bias, add, scale, relu, self.mode)
+        y = (x if bias is None else x + bias.to(x.dtype)).permute(0, 3, 1, 2)
         if self.groups:
-            y = F.group_norm(y, self.groups, self.weight.to(x.dtype), self.bias.to(x.dtype))
+            y = F.group_norm(y, self.groups, self.weight.to(x.dtype), self.bias.to(x.dtype), self.EPSILON)
         else:
             if x.dtype == torch.float32 and x.is_cpu:
                 y = y.contiguous()  # torch's channels-last sums lose two digits on a CPU
-            y = F.batch_norm(y, self.running_mean, self.running_var, self.weight, self.bias, self.training)
+            running = (self.running_mean, self.running_var)
+            y = F.batch_norm(y, *running, self.weight, self.bias, self.training, self.MOMENTUM, self.EPSILON)
         y = y.permute(0, 2, 3, 1)
         if scale is not None:
             y = y * scale.to(x.dtype).view(-1, 1, 1, 1)
@@ -72,9 +96,25 @@ class Projection(nn.Module):
         self.norm = Norm(norm, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.project(x[:, :: self.stride]))
+        return self.norm(self.project.unbiased(x[:, :: self.stride].contiguous()), self.project.bias)
 
 
 def temporal_mean(x: Tensor) -> Tensor:
     """(B, T, V, C) to (B, V, C), in at least float32."""
+    if kernels.handle(x):
+        return TemporalMean.apply(x)
     return x.mean(dim=1, dtype=torch.promote_types(x.dtype, torch.float32))
+
+
+def temporal_variance(x: Tensor) -> Tensor:
+    """The population variance, likewise."""
+    if kernels.handle(x):
+        return TemporalVariance.apply(x)
+    return (x - temporal_mean(x)[:, None]).square().mean(dim=1)
+
+
+def scale_joints(x: Tensor, extra: Tensor) -> Tensor:
+    """x (1 + extra), for extra (B, V). Half precision would round a small extra away in 1 + extra."""
+    if kernels.handle(x):
+        return ScaleJoints.apply(x, extra)
+    return x.addcmul(x, extra.to(x.dtype)[:, None, :, None])

@@ -6,15 +6,14 @@ The paper's F is (N, C, T, V). Here it is (B, T, V, C), with a row for each body
 import torch
 from torch import Tensor, nn
 
-from harness.models.layers import temporal_mean
+from harness.models.layers import scale_joints, temporal_variance
 
 EPSILON = 1e-5
 
 
 def motion_energy(features: Tensor) -> Tensor:
     """Eq. 2: e = sqrt(mean over t of (F − μ)² + ε), as (B, V, C) in at least float32."""
-    deviation = features - temporal_mean(features)[:, None]
-    return (deviation.square().mean(dim=1) + EPSILON).sqrt()
+    return (temporal_variance(features) + EPSILON).sqrt()
 
 
 class MotionAwareJointAttention(nn.Module):
@@ -32,9 +31,7 @@ class MotionAwareJointAttention(nn.Module):
 
     def forward(self, features: Tensor, energy: Tensor) -> Tensor:
         """Eq. 4: F_MJA = F ⊙ (1 + γ w)."""
-        # Computed as F + F γ w: w is about 1 / V, and half precision would round 1 + γ w to 1.
-        gain = (self.gamma * self.weights(energy)).to(features.dtype)
-        return features.addcmul(features, gain[:, None, :, None])
+        return scale_joints(features, self.gamma * self.weights(energy))
 
 
 class MotionCorrelatedGraphRefinement(nn.Module):

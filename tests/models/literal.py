@@ -65,14 +65,14 @@ def graph_unit(unit, layout, x, delta_s=None):
 def temporal_unit(unit, x):
     stride, branches = (unit.stride, 1), []
     for index in range(3):
-        y = torch.relu(norm(unit.reduce_norm, conv1x1(unit.reduce, x, index, 3), index, 3))
+        y = torch.relu(norm(unit.reduce_norm, conv1x1(unit.reduce, x, index, 4), index, 3))
         if index < 2:
             dilation, kernel = index + 1, unit.kernels[index][..., None]
             y = F.conv2d(y, kernel, unit.kernel_biases[index], stride, (2 * dilation, 0), (dilation, 1))
         else:
             y = F.max_pool2d(y, (3, 1), stride, (1, 0))
         branches.append(norm(unit.norm, y, index, 4))
-    branches.append(norm(unit.norm, conv1x1(unit.project, x, stride=unit.stride), 3, 4))
+    branches.append(norm(unit.norm, conv1x1(unit.reduce, x, 3, 4, unit.stride), 3, 4))
     return torch.cat(branches, dim=1)
 
 

@@ -1,0 +1,68 @@
+"""Compiling kernels, and handing tensors to them."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.kernels.simd import LANES
+
+Array: TypeAlias = NDArray[Any]  # float32, or bfloat16 as uint16
+
+# Numba would notice a change only in a kernel's own file, and go on using code compiled from old helpers.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_EDITION = f"{hashlib.sha256(_SOURCES).hexdigest()[:8]}x{LANES}"
+
+# OpenMP comes first because it shares torch's threads. A second pool would fight them for the cores.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+
+# For functions that kernels call. Without reference counts, a view of an array costs nothing.
+helper = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# The same for one task of a kernel, which may allocate.
+task = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compiles a `prange` loop on first use and caches it on disk. It then takes tensors, and torch's threads."""
+    function.__qualname__ += f"-{_EDITION}"
+    compiled = numba.njit(parallel=True, cache=True, no_cfunc_wrapper=True)(function)
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> None:
+        _use_threads(torch.get_num_threads())
+        compiled(*(as_array(value) if isinstance(value, Tensor) else value for value in arguments))
+
+    return run
+
+
+def _use_threads(count: int) -> None:
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != count:  # starting Numba's pool resets OpenMP's count
+        torch.set_num_threads(count)
+
+
+def as_array(tensor: Tensor) -> Array:
+    """The same memory."""
+    tensor = tensor.detach()
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+@helper
+def padded(count: int) -> int:
+    return (count + LANES - 1) // LANES * LANES
+
+
+@task
+def scratch(first: int, second: int, third: int) -> Array:
+    """Zeros, with the last axis padded to whole vectors that do not straddle cache lines."""
+    size = first * second * padded(third)
+    memory = np.zeros(size + LANES, np.float32)
+    start = -np.int64(memory.ctypes.data // 4) % LANES
+    return memory[start : start + size].reshape(first, second, padded(third))
