@@ -7,7 +7,7 @@ datasets:
 
 recipe:
   data: {dataset: sbu, split: fold1, frames: 16}
-  model: {name: ma_stgcn, width: 32}
+  model: {name: ma_stgcn, width: 32, norm: batch}  # GroupNorm needs more steps than this data gives
   train: {epochs: 50}
 
 experiments:

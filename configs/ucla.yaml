@@ -7,7 +7,7 @@ datasets:
 
 recipe:
   data: {dataset: ucla, split: xview, frames: 32}
-  model: {name: ma_stgcn, width: 32}
+  model: {name: ma_stgcn, width: 32, norm: batch}  # GroupNorm needs more steps than this data gives
   train: {epochs: 60}
 
 experiments:

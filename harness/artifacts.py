@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from harness.config import Recipe
+from harness.config import GpuSpeedup, Recipe
 from harness.errors import HarnessError, require_known_version
 from harness.files import write_text
 
@@ -64,6 +64,7 @@ class Trial(BaseModel):
     hard_weight: float = 1.0
     held_out: tuple[int, ...] = ()  # rows of the training split that are kept for validation
     evaluate_every: int = 1
+    gpu_speedups: tuple[GpuSpeedup, ...] = ()
 
     @property
     def name(self) -> str:

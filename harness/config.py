@@ -9,6 +9,7 @@ from harness.errors import suggest
 Stream = Literal["joint", "joint_vel", "bone", "bone_vel"]
 ModelName = Literal["ctr_gcn", "te_stgcn", "ma_stgcn"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
+GpuSpeedup = Literal["resident_data", "fused_optimizer", "cuda_graphs", "compile"]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 SWITCHES = ("ssre", "mra", "mja", "mcr")

@@ -1,11 +1,14 @@
 """What this process may use of the machine, container limits included."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from malloc.h
 
 
 def usable_cores() -> int:
@@ -19,6 +22,14 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     """In bytes."""
     return min([psutil.virtual_memory().available, *_cgroup_limit("memory.max")])
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large blocks to the kernel, only to fault them in again in the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def _cgroup_limit(name: str) -> list[int]:

@@ -23,10 +23,11 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    def __init__(self, store: Store, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, store: Store, recipe: Recipe, device: torch.device, resident: bool = False) -> None:
+        """With `resident`, all coordinates are copied to the device once, instead of a batch at a time."""
         self.train, self.device = recipe.train, device
         self.features = Features(store.manifest.layout, recipe.data, recipe.augment, device)
-        self.points = mapped_points(store)
+        self.points = torch.from_numpy(mapped_points(store)).to(device if resident else "cpu")
         self.labels, self.bodies, self.frames = (
             store.column(name).astype(np.int64) for name in ("label", "bodies", "frames")
         )
@@ -52,16 +53,20 @@ class Batches:
         return (self.load(rows[at : at + size]) for at in range(0, len(rows), size))
 
     def load(self, rows: Rows, draws: NDArray[np.float32] | None = None) -> Batch:
-        bodies, frames = self.bodies[rows], self.frames[rows]
-        raw = np.full((len(rows), self.slots, frames.max(), *self.points.shape[1:]), np.nan, np.float32)
-        for clip, start, count, length in zip(raw, self.starts[rows], bodies, frames, strict=True):
-            poses = self.points[start : start + count * length]
-            clip[:count, :length] = poses.reshape(count, length, *poses.shape[1:])
+        bodies, frames = self.bodies[rows, None, None], self.frames[rows, None, None]
+        slot, frame = np.ogrid[: self.slots, : frames.max()]
+        exists = (slot < bodies) & (frame < frames)  # (N, M, longest)
+        poses = np.where(exists, self.starts[rows, None, None] + slot * frames + frame, 0)
+        if self.points.is_cpu:
+            raw = self._send(self.points.index_select(0, torch.from_numpy(poses.ravel())))
+        else:
+            raw = self.points.index_select(0, self._send(poses.ravel()))
+        raw = raw.unflatten(0, poses.shape).masked_fill_(self._send(~exists[..., None, None]), torch.nan)
         augmentation = None if draws is None else Draws(*self._send(draws).unbind(dim=1))
-        clips = self.features(self._send(raw), self._send(frames), augmentation)
-        present = np.flatnonzero(np.arange(self.slots) < bodies[:, None])
-        return Batch(clips, self._send(present), self._send(self.labels[rows]))
+        clips = self.features(raw, self._send(frames.ravel()), augmentation)
+        return Batch(clips, self._send(np.flatnonzero(exists[:, :, 0])), self._send(self.labels[rows]))
 
-    def _send(self, array: NDArray[np.generic]) -> Tensor:
-        tensor = torch.from_numpy(array)
+    def _send(self, array: Tensor | NDArray[np.generic]) -> Tensor:
+        """From pinned memory, a copy to a GPU does not wait for the work queued there."""
+        tensor = torch.as_tensor(array)
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor

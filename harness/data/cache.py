@@ -28,4 +28,5 @@ def mapped_points(store: Store) -> Points:
             remove_partials(path.parent)
             with atomic(path) as partial, partial.open("wb") as file:
                 file.writelines(points.data for points in store.points())
-    return np.asarray(np.memmap(path, np.float32, "r", shape=shape))
+    # Copy-on-write because torch refuses read-only arrays. Nothing writes, so every page stays shared.
+    return np.asarray(np.memmap(path, np.float32, "c", shape=shape))

@@ -38,7 +38,9 @@ class Aggregate(torch.autograd.Function):
         d_first, d_second, d_shared = torch.zeros_like(first), torch.zeros_like(second), torch.empty_like(shared)
         d_expansion, d_bias = torch.empty(bodies, *expansion.shape[:2], channels), torch.zeros(bodies, *bias.shape)
         d_values = torch.empty_like(values)
-        _backward(*operands, transposed, gradient.contiguous(), d_first, d_second, d_shared, d_expansion, d_values, d_bias)
+        _backward(
+            *operands, transposed, gradient.contiguous(), d_first, d_second, d_shared, d_expansion, d_values, d_bias
+        )
         return d_first, d_second, d_shared, d_expansion.sum(dim=0), d_values, d_bias.sum(dim=0)
 
 
@@ -72,13 +74,17 @@ def _unpack(source: Array, c: int, bias: Vector, out: Array) -> None:
 
 
 @kernel
-def _forward(first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array) -> None:
+def _forward(
+    first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array
+) -> None:
     for b in prange(len(values)):
         _forward_body(first[:, b], second[:, b], shared[:, b], expansion, values[b], bias, out[b])
 
 
 @task
-def _forward_body(first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array) -> None:
+def _forward_body(
+    first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array
+) -> None:
     frames, joints, partitions, channels = values.shape
     width = expansion.shape[1]
     factor, topology = scratch(partitions, joints**2, width), scratch(partitions, joints**2, LANES)

@@ -23,7 +23,12 @@ def moments(x: Tensor) -> tuple[Array, Array]:
 
 
 def blend(
-    x: Tensor, gain: Array, offset: Array | float, other: Tensor | None = None, other_gain: Array | float = 1, relu: bool = False
+    x: Tensor,
+    gain: Array,
+    offset: Array | float,
+    other: Tensor | None = None,
+    other_gain: Array | float = 1,
+    relu: bool = False,
 ) -> Tensor:
     """gain · x + offset + other_gain · other, then perhaps ReLU."""
     coefficients = np.empty((3, len(x), x.shape[2]), np.float32)
@@ -33,7 +38,9 @@ def blend(
     return out
 
 
-def gradient_sums(gradient: Tensor, x: Tensor, centre: Array | float, relu: Tensor | None = None) -> tuple[Tensor, Array]:
+def gradient_sums(
+    gradient: Tensor, x: Tensor, centre: Array | float, relu: Tensor | None = None
+) -> tuple[Tensor, Array]:
     """g, the gradient behind the ReLU whose output was `relu`, and the sums over rows of g and g · (x − centre)."""
     sums, centres = np.zeros((2, len(x), x.shape[2]), np.float32), np.empty((len(x), x.shape[2]), np.float32)
     centres[:] = centre
@@ -99,7 +106,9 @@ def _gradient_sums(gradient: Array, relu: Array, x: Array, centre: Array, masked
 
 
 @helper
-def _gradient_sums_body(b: int, gradient: Array, relu: Array, x: Array, centre: Array, masked: Array, sums: Array) -> None:
+def _gradient_sums_body(
+    b: int, gradient: Array, relu: Array, x: Array, centre: Array, masked: Array, sums: Array
+) -> None:
     for start in range(0, x.shape[1], BLOCK):
         for c in range(0, x.shape[2], LANES):
             middle, total, product = load(centre, (b, c)), splat(0), splat(0)

@@ -17,6 +17,10 @@ from harness.skeleton import Layout
 WIDTHS = (1, 1, 1, 1, 2, 2, 2, 4, 4, 4)
 STRIDES = (1, 1, 1, 1, 2, 1, 1, 2, 1, 1)
 
+# CTR-GCN's initial weights suit BatchNorm. With GroupNorm their large first logits flatten the features,
+# and a short run never recovers, so the residual branches and the head start small instead.
+GROUP_NORM_GAIN, GROUP_NORM_HEAD = 0.1, 0.01
+
 
 class Block(nn.Module):
     """ReLU(temporal(MJA(graph(x))) + skip(x))."""
@@ -29,7 +33,7 @@ class Block(nn.Module):
         self.descriptor = motion.motion_energy if settings.descriptor == "energy" else temporal_mean
         self.mcr_in_block = settings.mcr_mode == "in_block"
         self.graph = GraphUnit(inputs, outputs, layout, norm)
-        self.temporal = TemporalUnit(outputs, stride, norm)
+        self.temporal = TemporalUnit(outputs, stride, norm, GROUP_NORM_GAIN if norm == "group" and index else 1)
         self.skip: nn.Module | None = None
         if index > 0:
             self.skip = nn.Identity() if stride == 1 else Projection(inputs, outputs, stride, norm)
@@ -75,7 +79,8 @@ class CtrGcn(nn.Module):
         self.blocks = nn.ModuleList(Block(i, widths[i], settings, task.layout) for i in range(len(WIDTHS)))
         self.absent = nn.Parameter(torch.zeros(widths[-1])) if self.skip_absent else None
         self.head = nn.Linear(widths[-1], len(task.classes))
-        nn.init.normal_(self.head.weight, std=math.sqrt(2 / len(task.classes)))
+        spread = GROUP_NORM_HEAD if settings.norm == "group" else math.sqrt(2 / len(task.classes))
+        nn.init.normal_(self.head.weight, std=spread)
 
     def forward(self, clips: Tensor, present: Tensor | None = None) -> Tensor:
         """Clips (N, M, C, T, V) to logits (N, classes).

@@ -18,7 +18,7 @@ class TemporalUnit(nn.Module):
     the 1×1. Each of those steps runs once, for the branches together.
     """
 
-    def __init__(self, channels: int, stride: int, norm: NormKind) -> None:
+    def __init__(self, channels: int, stride: int, norm: NormKind, gain: float = 1) -> None:
         super().__init__()
         quarter = channels // 4
         self.stride = stride
@@ -26,7 +26,7 @@ class TemporalUnit(nn.Module):
         self.reduce_norm = Norm(norm, quarter, stack=3, jitter=0.02)
         self.kernels = kaiming(len(DILATIONS), quarter, quarter, TAPS, fan_out=quarter * TAPS)
         self.kernel_biases = nn.Parameter(torch.zeros(len(DILATIONS), quarter))
-        self.norm = Norm(norm, quarter, stack=4, jitter=0.02)
+        self.norm = Norm(norm, quarter, stack=4, gain=gain, jitter=0.02 * gain)
 
     def forward(self, x: Tensor, keep: Tensor | None, skip: Tensor | None) -> Tensor:
         """ReLU(keep · temporal(x) + skip), from (B, T, V, C) to (B, T / stride, V, C)."""

@@ -73,6 +73,8 @@ def _parse(text: bytes | str, origin: str) -> Any:
         return with_text_keys(YAML(typ="safe", pure=True).load(text))
     except MarkedYAMLError as error:
         cause = str(error.problem).partition(" with value")[0].replace("'\\t' that cannot start any token", "tab")
+        if (b"\xc2\xa0" in text) if isinstance(text, bytes) else ("\xa0" in text):
+            cause += ". There are no-break spaces, as in text pasted from a page: retype them"
         start = f" (from line {error.context_mark.line + 1})" if "flow" in str(error.context) else ""
         raise HarnessError(f"{origin}, line {error.problem_mark.line + 1}: {cause}{start}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:

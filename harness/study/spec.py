@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from harness.config import Recipe, Seed, Settings, Stream, describe
+from harness.config import GpuSpeedup, Recipe, Seed, Settings, Stream, describe
 from harness.errors import HarnessError, suggest
 from harness.readers import READERS
 from harness.readers.ntu import Ntu60
@@ -111,6 +111,7 @@ class Study(Settings):
     experiments: dict[str, Experiment] = Field(default_factory=lambda: {"main": Experiment()}, min_length=1)
     selection: Literal["validation", "test"] = "validation"
     evaluate_every: int = Field(default=5, ge=1)  # epochs; the first and the last are always evaluated
+    gpu_speedups: tuple[GpuSpeedup, ...] = ()  # each stays off by default until it has run on a GPU
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

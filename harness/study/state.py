@@ -90,6 +90,7 @@ class State:
             hard_weight=study.hard_classes.weight if study.hard_classes and hard else 1,
             held_out=self._held_out.get(key, ()),
             evaluate_every=study.evaluate_every,
+            gpu_speedups=study.gpu_speedups,
         )
 
     def order(self, key: Key) -> Trial:

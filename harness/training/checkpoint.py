@@ -32,6 +32,8 @@ def restore(path: Path, learner: Learner) -> list[Epoch]:
     parts = learner.stateful()
     if content["code"] != code_fingerprint() or not parts.keys() <= content["state"].keys():
         return []
+    # The settings are this run's: a trial may resume on another device, where the optimiser is not fused.
+    content["state"]["optimizer"]["param_groups"] = learner.optimizer.state_dict()["param_groups"]
     for name, part in parts.items():
         if state := content["state"][name]:  # a loss scaler that was not in use has none
             part.load_state_dict(state)

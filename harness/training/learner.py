@@ -1,18 +1,19 @@
 """A network with everything that changes as it learns: optimiser, loss scale and averages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from harness.config import Recipe, Train
+from harness.config import GpuSpeedup, Recipe, Train
 from harness.data.batches import Batch
 from harness.models import build
 from harness.models.task import Task
 from harness.training.ema import Averages
+from harness.training.graphs import Graphed
 from harness.training.precision import autocast, choose_dtype
 
 
@@ -26,7 +27,14 @@ def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, task: Task, decays: Sequence[float], device: torch.device) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        task: Task,
+        decays: Sequence[float],
+        device: torch.device,
+        speedups: Collection[GpuSpeedup] = (),
+    ) -> None:
         train = recipe.train
         torch.manual_seed(train.seed)
         self.device, self.dtype = device, choose_dtype(train.precision, device)
@@ -38,25 +46,33 @@ class Learner:
             train.momentum,
             weight_decay=train.weight_decay,
             nesterov=True,
+            fused=device.type == "cpu" or "fused_optimizer" in speedups or None,
         )
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self._compiled = torch.compile(self.network) if "compile" in speedups else None
+        self._graphed = Graphed(self._add_gradients) if "cuda_graphs" in speedups else None
 
     def step(self, group: list[Batch], step: int, lr: float) -> Tensor:
         """One optimiser step on a group of batches. Returns its mean loss and accuracy, left on the device."""
         clips = sum(len(batch.labels) for batch in group)
         totals = torch.zeros(2, device=self.device)
         for batch in group:
-            with autocast(self.device, self.dtype):
-                logits = self.network(batch.clips, batch.present)
-            loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum") / clips
-            self.scaler.scale(loss).backward()
-            totals += torch.stack([loss.detach(), (logits.argmax(dim=1) == batch.labels).sum() / clips])
+            totals += (self._graphed or self._add_gradients)(batch, clips)
         self.optimizer.param_groups[0]["lr"] = lr
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=not self._graphed)  # a graph writes to the same tensors each time
         self.averages.update(step)
         return totals
+
+    def _add_gradients(self, batch: Batch, clips: int) -> Tensor:
+        if self._compiled is not None:
+            torch._dynamo.maybe_mark_dynamic(batch.present, 0)  # one compilation for any number of bodies
+        with autocast(self.device, self.dtype):
+            logits = (self.network if self._compiled is None else self._compiled)(batch.clips, batch.present)
+        loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum") / clips
+        self.scaler.scale(loss).backward()
+        return torch.stack([loss.detach(), (logits.argmax(dim=1) == batch.labels).sum() / clips])
 
     def stateful(self) -> dict[str, Any]:
         """Everything that has a `state_dict`, by name."""

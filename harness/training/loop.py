@@ -16,6 +16,7 @@ from harness.data.batches import Batches, Rows
 from harness.data.store import Store
 from harness.errors import HarnessError
 from harness.files import remove_partials, write_text
+from harness.machine import keep_freed_memory
 from harness.models import saved
 from harness.models.task import Task
 from harness.scores import Scores
@@ -29,6 +30,7 @@ LOSS_CHECK_STEPS = 100  # reading the loss makes a GPU wait, so it is read only 
 def train(trial: Trial, folder: TrialFolder, on_epoch: Callable[[Epoch], None], device: torch.device) -> None:
     """Train from the last checkpoint, if any, and publish the results. A failure leaves its cause in a file."""
     try:
+        keep_freed_memory()
         remove_partials(folder.unfinished)
         run = Run(trial, device)
         history = checkpoint.restore(folder.checkpoint, run.learner)
@@ -52,22 +54,24 @@ class Run:
         if store.manifest.fingerprint != trial.fingerprint:
             raise HarnessError(f"{trial.store} has changed since the launch. Launch again.")
         self.trial, self.settings, self.device = trial, trial.recipe.train, device
-        self.batches = Batches(store, trial.recipe, device)
+        self.speedups = trial.gpu_speedups if device.type == "cuda" else ()
+        self.batches = Batches(store, trial.recipe, device, resident="resident_data" in self.speedups)
         self.ids = store.column("id").astype(str)
         self.task = Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=self.batches.slots)
-        self.learner = Learner(trial.recipe, self.task, trial.decays, device)
+        self.learner = Learner(trial.recipe, self.task, trial.decays, device, self.speedups)
         self.train_rows: Rows = np.setdiff1d(store.rows(split, "train"), np.array(trial.held_out, np.int64))
         self.scored_rows: dict[Side, Rows] = {"test": store.rows(split, "test")}
         if trial.held_out:
             self.scored_rows["validation"] = np.array(trial.held_out)
         self._scores: dict[tuple[float, Side], Scores] = {}  # of the current weights
+        self._lap = time.perf_counter()
 
     def epoch(self, number: int) -> Epoch:
-        started = time.perf_counter()
         lr, loss, accuracy = self._learn(number)
         due = number in (1, self.settings.epochs) or number % self.trial.evaluate_every == 0
         top1 = {decay: self.scores(decay, self.trial.evaluated_on).top_k(1) for decay in self.trial.decays if due}
-        seconds = time.perf_counter() - started
+        started, self._lap = self._lap, time.perf_counter()  # so that checkpoints and logging count too
+        seconds = self._lap - started
         return Epoch(epoch=number, seconds=seconds, lr=lr, loss=loss, train_top1=100 * accuracy, top1=top1)
 
     def _learn(self, epoch: int) -> tuple[float, float, float]:

@@ -17,4 +17,4 @@ def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     mixed = dtype != torch.float32
-    return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+    return torch.autocast(device.type, dtype if mixed else None, enabled=mixed, cache_enabled=False)  # as graphs need

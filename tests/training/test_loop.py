@@ -24,7 +24,7 @@ def run(made, output, on_epoch=lambda epoch: None):
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
 def test_it_learns(store, tmp_path, precision):
     changes = {
-        "model.width": 8,
+        "model.width": 16,
         "train.epochs": 16,
         "train.batch_size": 16,
         "train.lr": 0.05,
