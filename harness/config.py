@@ -119,6 +119,9 @@ class Train(Settings):
         """Optimiser steps. A short last group is left out, unless it is the only one."""
         return max(1, clips // (self.batch_size * self.accumulate))
 
+    def evaluates(self, epoch: int, every: int) -> bool:
+        return epoch in (1, self.epochs) or epoch % every == 0
+
     def decay_at(self, decay: float, step: int) -> float:
         """The EMA decay in force at a 0-based optimiser step."""
         return min(decay, (1 + step) / (10 + step)) if self.ema_warmup else decay

@@ -35,6 +35,8 @@ def remove_partials(folder: Path) -> None:
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Refuse a folder that a living process is writing to. One made here goes again if nothing is written."""
+    if folder.is_file():
+        raise HarnessError(f"{folder} is a file. Name a folder to write to.")
     made = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:

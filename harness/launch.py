@@ -3,6 +3,7 @@
 Imports are inside the functions so that `--help` loads nothing, and torch and Ray load only to train.
 """
 
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +15,7 @@ from harness.terminal import say
 
 if TYPE_CHECKING:
     from harness.study.agenda import Agenda
+    from harness.study.estimate import Estimate
     from harness.study.plan import Plan
     from harness.study.resources import Machine
     from harness.study.state import OldCode, State
@@ -28,6 +30,9 @@ def launch(
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=10.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan. This needs no data.")] = False,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="A dry run that also times a few steps, to give the hours.")
+    ] = False,
     serial: Annotated[bool, typer.Option("--serial", help="One trial at a time, here, without Ray.")] = False,
     keep_old: Annotated[bool, typer.Option("--keep-old", help="Use trials that other training code finished.")] = False,
     retrain_old: Annotated[bool, typer.Option("--retrain-old", help="Train those trials again.")] = False,
@@ -42,15 +47,16 @@ def launch(
             raise HarnessError("Choose one of --keep-old and --retrain-old.")
         old_code: OldCode | None = "keep" if keep_old else "retrain" if retrain_old else None
         plan = make_plan(load_study(config, overrides or ()))
-        if dry_run:
-            preview(plan, old_code, as_json)
+        if dry_run or estimate:
+            preview(plan, old_code, estimate, serial, as_json)
         else:
             run(plan, old_code, serial, as_json)
 
 
-def preview(plan: "Plan", old_code: "OldCode | None", as_json: bool) -> None:
+def preview(plan: "Plan", old_code: "OldCode | None", estimate: bool, serial: bool, as_json: bool) -> None:
     from harness.cli.studies import show_plan
-    from harness.study.datasets import MissingDataset, locate
+    from harness.readers.base import MissingDataset
+    from harness.study.datasets import locate
     from harness.study.state import State
 
     stores = {}
@@ -61,9 +67,19 @@ def preview(plan: "Plan", old_code: "OldCode | None", as_json: bool) -> None:
         except MissingDataset as error:
             say(f"Note: {str(error).splitlines()[0]}")
     state = State(plan, stores, old_code)
-    show_plan(state, as_json)
+    show_plan(state, estimated(state, serial) if estimate else None, as_json)
     if question := old_code_question(state):
         say(question)
+
+
+def estimated(state: "State", serial: bool) -> "Estimate":
+    from harness.study.estimate import estimate
+    from harness.study.resources import requests
+    from harness.training.pace import measure
+
+    say("Timing a few steps of each kind of training")
+    machine, timed = suitable_machine(state.plan), functools.partial(measure, speedups=state.plan.study.gpu_speedups)
+    return estimate(state, machine, requests(state, machine, serial), timed, serial)
 
 
 def run(plan: "Plan", old_code: "OldCode | None", serial: bool, as_json: bool) -> None:
@@ -71,7 +87,7 @@ def run(plan: "Plan", old_code: "OldCode | None", serial: bool, as_json: bool) -
     from harness.files import sole_writer
     from harness.report import write_report
     from harness.study.agenda import Agenda
-    from harness.study.checks import data_notes
+    from harness.study.checks import plan_notes
     from harness.study.datasets import locate
     from harness.study.state import State
 
@@ -82,9 +98,8 @@ def run(plan: "Plan", old_code: "OldCode | None", serial: bool, as_json: bool) -
         state = State(plan, {name: dataset.prepared() for name, dataset in datasets.items()}, old_code)
         if question := old_code_question(state):
             raise HarnessError(question)
-        for benchmark in plan.benchmarks:
-            for note in data_notes(benchmark, state.stores[benchmark.dataset]):
-                say(f"Note: {note}", style="yellow")
+        for note in plan_notes(plan, state.stores):
+            say(f"Note: {note}", style="yellow")
         agenda = Agenda(state)
         say(f"{len(plan.cells)} cells, {len(plan.trainings)} trainings, {len(agenda.jobs)} to train")
         if agenda.jobs:
@@ -128,7 +143,7 @@ def train(agenda: "Agenda", machine: "Machine", serial: bool) -> None:
     from importlib.util import find_spec
 
     from harness.cli.live import live_view
-    from harness.study.resources import request, requests
+    from harness.study.resources import requests
 
     state = agenda.state
     synthetic = any(store.manifest.origin.format == "synthetic" for store in state.stores.values())
@@ -137,7 +152,7 @@ def train(agenda: "Agenda", machine: "Machine", serial: bool) -> None:
         from harness.training.serial import run_serially
 
         with view:
-            run_serially(agenda, request(state.plan.study.resources, machine, trials=1))
+            run_serially(agenda, requests(state, machine, serial))
     elif not find_spec("ray"):
         raise HarnessError("Ray is not installed. Run `pip install 'ray[tune]'`, or add --serial.")
     else:
@@ -148,7 +163,7 @@ def train(agenda: "Agenda", machine: "Machine", serial: bool) -> None:
         with local_ray(machine), view:
             from harness.tune.tuner import run_on_tune
 
-            run_on_tune(agenda, requests(state, machine))
+            run_on_tune(agenda, requests(state, machine, serial))
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def live_view(agenda: Agenda, title: str) -> Iterator[None]:
 
     agenda.on_change = log
     if stderr.is_terminal:
-        with Live(console=stderr, get_renderable=draw, refresh_per_second=1, redirect_stdout=False):
+        with Live(console=stderr, get_renderable=draw, refresh_per_second=1, transient=True, redirect_stdout=False):
             yield
     else:
         yield
@@ -47,7 +47,7 @@ def live_view(agenda: Agenda, title: str) -> Iterator[None]:
 
 def _row(job: Job) -> tuple[str, ...]:
     loss = f"{job.latest.loss:.3f}" if job.latest else ""
-    top1 = "" if job.top1 is None else f"{job.top1:.1f}"
+    top1 = "" if job.top1 is None else "held out " * job.holds_out + f"{job.top1:.1f}"
     left = _clock(_seconds_left(job, 0)) if job.status == "running" and job.epochs_timed else ""
     return job.label, job.status, f"{job.epochs_done}/{job.epochs}", loss, top1, left
 

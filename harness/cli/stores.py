@@ -14,7 +14,7 @@ def describe(store: Store) -> dict[str, Any]:
     manifest, frames = store.manifest, store.column("frames")
     return {
         "format": manifest.origin.format,
-        "source": manifest.origin.source,
+        "source": manifest.origin.location,
         "fingerprint": manifest.fingerprint,
         "layout": manifest.layout.name,
         "clips": len(frames),

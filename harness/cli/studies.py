@@ -8,6 +8,7 @@ from harness.cli.tables import print_table
 from harness.report.notes import stamps
 from harness.report.results import Result
 from harness.report.tables import tables
+from harness.study.estimate import Estimate
 from harness.study.state import State
 from harness.terminal import stdout
 
@@ -17,7 +18,7 @@ def _counts(state: State) -> dict[str, int]:
     return {"cells": len(plan.cells), "trainings": len(plan.trainings), "pending": len(state.pending())}
 
 
-def show_plan(state: State, as_json: bool) -> None:
+def show_plan(state: State, estimate: Estimate | None, as_json: bool) -> None:
     plan, pending = state.plan, set(state.pending())
     trainings = [
         {
@@ -26,24 +27,34 @@ def show_plan(state: State, as_json: bool) -> None:
             "decays": plan.decays(key),
             "after_baselines": key.weighted and bool(plan.baselines(key.benchmark)),
             "status": "pending" if key in pending else "finished",
+            "hours": estimate and estimate.trainings.get(key),
             "recipe": cells[0].recipe.model_dump(),
         }
         for key, cells in plan.trainings.items()
     ]
     if as_json:
-        print_json(_counts(state) | {"plan": trainings, "from_old_code": state.from_old_code()})
+        print_json(
+            _counts(state)
+            | {"hours": estimate and estimate.hours, "plan": trainings, "from_old_code": state.from_old_code()}
+        )
         return
     rows = [
         (
             "\n".join(cell.label for cell in cells),
             f"{cells[0].recipe.model.name} {cells[0].recipe.data.stream}",
             " ".join(map(decay_label, plan.decays(key))),
-            str(training["status"]),
+            _duration(estimate.trainings[key]) if estimate and key in pending else str(training["status"]),
         )
         for (key, cells), training in zip(plan.trainings.items(), trainings, strict=True)
     ]
     print_table(", ".join(map(str, plan.benchmarks)), ("Cells", "Training", "EMA", "Status"), rows, labels=4)
     stdout.print("\n{cells} cells, {trainings} trainings, {pending} pending".format(**_counts(state)))
+    if estimate:
+        stdout.print(f"About {_duration(estimate.hours)} on this machine")
+
+
+def _duration(hours: float) -> str:
+    return f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.1f} min"
 
 
 def show_results(state: State, results: list[Result], trained: int, failures: dict[str, str], as_json: bool) -> None:

@@ -48,11 +48,15 @@ class Source:
     def origin(self, reader: Reader) -> Origin:
         files = [(part.name, part.size, part.stamp) for part in reader.parts + reader.side_files]
         stamp = digest([self.format, files, code_fingerprint(("readers", "skeleton.py"))])
-        return Origin(format=self.format, source=self.location, stamp=stamp[:16])
+        return Origin(format=self.format, source=self.source, location=self.location, stamp=stamp[:16])
+
+    def is_origin_of(self, origin: Origin) -> bool:
+        """A relative path still counts after the whole project has moved."""
+        return origin.format == self.format and (origin.source == self.source or origin.location == self.location)
 
     def is_prepared(self, reader: Reader, store: Store) -> bool:
         lacks_damaged = any(skipped.kind == "damaged" for skipped in store.manifest.skipped)
-        return store.manifest.origin == self.origin(reader) and (self.skip_bad or not lacks_damaged)
+        return store.manifest.origin.stamp == self.origin(reader).stamp and (self.skip_bad or not lacks_damaged)
 
 
 class Chunk(NamedTuple):
@@ -66,8 +70,11 @@ def prepare(source: Source, folder: Path, reader: Reader | None = None) -> Store
     """Make the store, unless it is up to date. An earlier store stays in place until the new one is whole."""
     reader = reader or source.open()
     with sole_writer(folder):
-        if (folder / FILE).exists() and source.is_prepared(reader, store := Store(folder)):
-            return store
+        if (folder / FILE).exists():
+            if source.is_prepared(reader, store := Store(folder)):
+                return store
+            if (other := store.manifest.origin.format) != source.format:
+                raise HarnessError(f"{folder} is a store of {other} data. Choose another folder, or delete it first.")
         say(f"Preparing {reader.title} in {folder}")
         splits, origin = dict(reader.splits), source.origin(reader)
         manifest = Manifest(origin=origin, layout=reader.layout, classes=reader.classes, splits=splits)
@@ -90,7 +97,12 @@ def prepare(source: Source, folder: Path, reader: Reader | None = None) -> Store
             writer.finish(skipped)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(s.kind for s in skipped).items())
     say(f"Stored {writer.rows:,} clips." + (f" Left out: {kinds}; harness inspect lists them." * bool(kinds)))
-    return Store(folder)
+    store = Store(folder)
+    if source.exclude and not any(entry.kind == "excluded" for entry in skipped):
+        say(
+            f"Note: {source.exclude} names none of the clips. Put an id on each line, like {store.column('id')[0]}."
+        )
+    return store
 
 
 def _read_all(reader: Reader, skip_bad: bool) -> Generator[Chunk, None, None]:

@@ -26,7 +26,8 @@ class Origin(BaseModel):
     """What a store was made from."""
 
     format: str
-    source: str
+    source: str  # as it was given
+    location: str  # the same, as an absolute path
     stamp: str  # of the source's files and of the code that read them
 
 
@@ -109,7 +110,7 @@ class Store:
     """Opening one reads only its footer."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder = folder = folder.parent if folder.name == FILE and folder.is_file() else folder
         if not (folder / FILE).is_file():
             raise HarnessError(f"{folder} is not a store. Make one with: harness prepare FORMAT SOURCE STORE")
         with self._reading():

@@ -4,13 +4,14 @@ Each stands in for a few lines of torch in `harness.models`, which GPUs and othe
 Results do not depend on the number of threads: each body is one task, and their sums are added in order.
 """
 
+import os
+
 import torch
 from torch import Tensor
 
-ENABLED = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+ENABLED = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and os.environ.get("HARNESS_KERNELS") != "0"
 
 
 def handle(x: Tensor) -> bool:
     """Whether the kernels take this tensor. A graph that is being traced must stay in torch."""
-    tracing = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-    return x.is_cpu and ENABLED and x.dtype in (torch.float32, torch.bfloat16) and not tracing
+    return x.is_cpu and ENABLED and x.dtype in (torch.float32, torch.bfloat16) and not torch.compiler.is_compiling()

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from harness.kernels.columns import add_to
 from harness.kernels.products import contract, matmul
-from harness.kernels.runtime import Array, helper, kernel, scratch, task
+from harness.kernels.runtime import Array, helper, kernel, scratch, task, warm
 from harness.kernels.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store
 
 FRAMES_FORWARD, FRAMES_BACKWARD = 4, 32  # unpacked at a time, to stay within the first and second caches
@@ -92,6 +92,8 @@ def _forward_body(
     unpacked = scratch(FRAMES_FORWARD, partitions * joints, LANES)
     for k in range(partitions):
         _factor(first[k], second[k], shared[k], factor[k])
+    warm(values.reshape(frames, joints, -1))
+    warm(out)
     for c in range(0, channels, LANES):
         for k in range(partitions):
             matmul(factor[k : k + 1, :, :width], expansion[k : k + 1, :, c:], topology[k], False)
@@ -129,6 +131,9 @@ def _backward_partition(
     rows, d_rows = topology.reshape(joints**2, LANES), d_topology.reshape(1, joints**2, LANES)
     unpacked, d_out = scratch(min(frames, FRAMES_BACKWARD), joints, LANES), scratch(FRAMES_BACKWARD, joints, LANES)
     d_total = scratch(1, joints, LANES)
+    warm(values)
+    warm(gradient)
+    warm(d_values)
     for c in range(0, channels, LANES):
         matmul(factor[:1, :, :width], expansion[:, :, c:], rows, False)
         d_total[:] = 0

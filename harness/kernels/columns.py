@@ -11,13 +11,13 @@ from torch import Tensor
 from harness.kernels.runtime import Array, helper, kernel
 from harness.kernels.simd import LANES, Vector, fma, if_above, load, splat, store
 
-BLOCK = 8  # rows that share one load of the coefficients
+BLOCK = 8  # rows that are summed in registers
 
 
 def moments(x: Tensor) -> tuple[Array, Array]:
     """The mean and the population variance over rows."""
-    first, total, squares = np.zeros((3, len(x), x.shape[2]), np.float32)
-    _moments(x, first, total, squares)
+    first, total, squares = sums = np.zeros((3, len(x), x.shape[2]), np.float32)
+    _moments(x, sums)
     offset = total / x.shape[1]
     return first + offset, np.maximum(squares / x.shape[1] - offset * offset, 0)
 
@@ -61,62 +61,39 @@ def add_to(array: Array, index: tuple[int, ...], value: Vector) -> None:
 
 
 @kernel
-def _moments(x: Array, first: Array, total: Array, squares: Array) -> None:
-    for b in prange(len(x)):
-        _moments_of(x[b], first[b], total[b], squares[b])
-
-
-@helper
-def _moments_of(x: Array, first: Array, total: Array, squares: Array) -> None:
+def _moments(x: Array, sums: Array) -> None:
     """Sums are taken about the first row, so that a large mean does not swamp the variance."""
-    for start in range(0, len(x), BLOCK):
-        for c in range(0, x.shape[1], LANES):
-            origin, linear, square = load(x, (0, c)), splat(0), splat(0)
-            for row in range(start, min(start + BLOCK, len(x))):
-                value = load(x, (row, c)) - origin
-                linear, square = linear + value, fma(value, value, square)
-            store(first, (c,), origin)
-            add_to(total, (c,), linear)
-            add_to(squares, (c,), square)
+    for b in prange(len(x)):
+        for start in range(0, x.shape[1], BLOCK):
+            for c in range(0, x.shape[2], LANES):
+                first, total, squares = load(x, (b, 0, c)), splat(0), splat(0)
+                for row in range(start, min(start + BLOCK, x.shape[1])):
+                    value = load(x, (b, row, c)) - first
+                    total, squares = total + value, fma(value, value, squares)
+                store(sums, (0, b, c), first)
+                add_to(sums, (1, b, c), total)
+                add_to(sums, (2, b, c), squares)
 
 
 @kernel
 def _blend(x: Array, other: Array, coefficients: Array, relu: bool, out: Array) -> None:
     for b in prange(len(x)):
-        _blend_body(b, x, other, coefficients, relu, out)
-
-
-@helper
-def _blend_body(b: int, x: Array, other: Array, coefficients: Array, relu: bool, out: Array) -> None:
-    for start in range(0, x.shape[1], BLOCK):
-        for c in range(0, x.shape[2], LANES):
-            gain, offset = load(coefficients, (0, b, c)), load(coefficients, (1, b, c))
-            other_gain = load(coefficients, (2, b, c))
-            for row in range(start, min(start + BLOCK, x.shape[1])):
-                value = fma(gain, load(x, (b, row, c)), offset)
+        for row in range(x.shape[1]):
+            for c in range(0, x.shape[2], LANES):
+                value = fma(load(coefficients, (0, b, c)), load(x, (b, row, c)), load(coefficients, (1, b, c)))
                 if len(other):
-                    value = fma(other_gain, load(other, (b, row, c)), value)
+                    value = fma(load(coefficients, (2, b, c)), load(other, (b, row, c)), value)
                 store(out, (b, row, c), rectify(value) if relu else value)
 
 
 @kernel
 def _gradient_sums(gradient: Array, relu: Array, x: Array, centre: Array, masked: Array, sums: Array) -> None:
     for b in prange(len(x)):
-        _gradient_sums_body(b, gradient, relu, x, centre, masked, sums)
-
-
-@helper
-def _gradient_sums_body(
-    b: int, gradient: Array, relu: Array, x: Array, centre: Array, masked: Array, sums: Array
-) -> None:
-    for start in range(0, x.shape[1], BLOCK):
-        for c in range(0, x.shape[2], LANES):
-            middle, total, product = load(centre, (b, c)), splat(0), splat(0)
-            for row in range(start, min(start + BLOCK, x.shape[1])):
+        for row in range(x.shape[1]):
+            for c in range(0, x.shape[2], LANES):
                 g = load(gradient, (b, row, c))
                 if len(relu):
                     g = if_above(load(relu, (b, row, c)), splat(0), g, splat(0))
                     store(masked, (b, row, c), g)
-                total, product = total + g, fma(g, load(x, (b, row, c)) - middle, product)
-            add_to(sums, (0, b, c), total)
-            add_to(sums, (1, b, c), product)
+                add_to(sums, (0, b, c), g)
+                add_to(sums, (1, b, c), g * (load(x, (b, row, c)) - load(centre, (b, c))))

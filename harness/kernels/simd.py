@@ -122,6 +122,17 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line that holds `array[index]`, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_locate(context, builder, signature, arguments)[0], cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
+    return types.void(array, index), emit
+
+
+@intrinsic
 def splat(typing: Any, number: Any) -> Any:
     """A number in every lane."""
     return vector(types.float32), lambda context, builder, signature, arguments: _broadcast(builder, arguments[0])

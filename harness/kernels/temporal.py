@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from harness.kernels.columns import add_to, rectify
 from harness.kernels.norm import Mode, Normaliser, as_rows
 from harness.kernels.products import matmul
-from harness.kernels.runtime import Array, helper, kernel, scratch, task
+from harness.kernels.runtime import Array, helper, kernel, scratch, task, warm
 from harness.kernels.simd import LANES, fma, if_above, load, load_whole, splat, store
 
 TAPS = 5
@@ -93,6 +93,8 @@ def _forward(x: Array, affine: Array, kernels: Array, stride: int, out: Array) -
 def _forward_body(x: Array, affine: Array, kernels: Array, stride: int, out: Array) -> None:
     frames, joints, _, channels = x.shape
     active = scratch(joints, frames + 2 * PAD, channels)
+    warm(x.reshape(frames, joints, -1))
+    warm(out.reshape(len(out), joints, -1))
     for branch in range(POOL):
         _activate(x, affine, branch, active)
         _convolve(active, kernels[branch], branch + 1, stride, out[:, :, branch])
@@ -124,6 +126,9 @@ def _backward_body(
     active, d_out = scratch(joints, frames + 2 * PAD, channels), scratch(joints, frames + 2 * PAD, channels)
     d_active = scratch(joints, frames + 2 * PAD, channels)
     d_strided = d_out[:, PAD : PAD + frames : stride]  # the frames that a stride skips stay zero
+    warm(x.reshape(frames, joints, -1))
+    warm(gradient.reshape(len(gradient), joints, -1))
+    warm(d_x.reshape(frames, joints, -1))
     for branch in range(PLAIN):
         _activate(x, affine, branch, active)
         _copy(gradient[:, :, branch], d_strided.transpose(1, 0, 2))

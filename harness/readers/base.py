@@ -42,6 +42,10 @@ class Damaged(HarnessError):
         super().__init__(f"{file}{f', line {line}' if line else ''}: {cause}")
 
 
+class MissingDataset(HarnessError):
+    """The source has none of its format's files."""
+
+
 class Part(NamedTuple):
     """A unit of reading, usually one file."""
 
@@ -53,7 +57,7 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, name: str, path: Path) -> "Part":
-        stat = path.stat()
+        stat = path.stat() if path.exists() else path.lstat()  # a broken link then fails as a damaged file does
         return cls(name, path, stat.st_size, stat.st_mtime_ns)
 
     def __str__(self) -> str:
@@ -67,6 +71,7 @@ class Reader(ABC):
     layout: ClassVar[Layout]
     classes: ClassVar[tuple[str, ...]]
     splits: ClassVar[Mapping[str, tuple[int, int] | None]]  # with the standard train and test counts
+    bodies: ClassVar[float]  # in the average clip, for estimates made without the data
     expected: ClassVar[str]  # what the source should hold
     download: ClassVar[str]  # where to get it
     reads_files: ClassVar[bool] = True
@@ -83,7 +88,8 @@ class Reader(ABC):
             self.exclude_listed(exclude.expanduser())
         self.discover()
         if not self.parts:
-            raise self.not_found(f"holds no {self.title} files")
+            hint = " (if it is an archive, unpack it)" * self.source.is_file()
+            raise self.not_found(f"holds no {self.title} files{hint}")
 
     @abstractmethod
     def discover(self) -> None:
@@ -101,7 +107,7 @@ class Reader(ABC):
         self.excluded |= {line.strip().removesuffix(".skeleton") for line in read_text(path).splitlines()}
 
     def not_found(self, cause: str) -> HarnessError:
-        return HarnessError(
+        return MissingDataset(
             f"{self.source} {cause}. Expected {self.expected}.\nGet {self.title} from {self.download}\n"
             "To try the harness without any data: python -m harness.launch configs/demo.yaml"
         )

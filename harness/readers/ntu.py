@@ -25,6 +25,7 @@ class Ntu120(Reader):
     layout = NTU
     classes = class_names("ntu")
     splits = {"xsub": (63_026, 50_919), "xset": (54_468, 59_477)}
+    bodies = 1 + 26 / 120
     expected = "a zip of files like S001C001P001R001A001.skeleton, or a folder with such files or zips"
     download = "https://rose1.ntu.edu.sg/dataset/actionRecognition/ (the 3D skeletons)"
 
@@ -34,7 +35,7 @@ class Ntu120(Reader):
         for archive in (file for file in files if file.suffix.lower() == ".zip"):
             parts += self._members(archive)
         self.parts = unique(part for part in parts if 1 <= int(part.name[-3:]) <= len(self.classes))
-        for file in files if self.source.is_dir() else sorted(self.source.parent.iterdir()):
+        for file in files + sorted(self.source.absolute().parent.glob("*.txt")):
             if MISSING_LIST.fullmatch(file.name):
                 self.exclude_listed(file)
 
@@ -72,6 +73,7 @@ class Ntu60(Ntu120):
     title = "NTU RGB+D 60"
     classes = Ntu120.classes[:60]
     splits = {"xsub": (40_091, 16_487), "xview": (37_646, 18_932)}
+    bodies = 1 + 11 / 60
 
 
 def _content(part: Part) -> bytes:

@@ -1,7 +1,9 @@
 """PKU-MMD part I (Liu et al., 2017): untrimmed videos, cut into clips by their label files."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,7 @@ class PkuMmd(Reader):
     classes = class_names("pku_mmd")
     # The label files have one more training row in each, which ends before it starts.
     splits = {"xsub": (18_840, 2_704), "xview": (14_356, 7_188)}
+    bodies = 1 + 8 / 51
     expected = "a folder with skeleton and label files like 0002-L.txt, cross-subject.txt and cross-view.txt"
     download = "https://www.icst.pku.edu.cn/struct/Projects/PKUMMD.html"
 
@@ -48,11 +51,13 @@ class PkuMmd(Reader):
         for split, name in SPLIT_FILES.items() if self.parts else ():
             path = next((file for file in files if file.name == name), None)
             if path is None:
-                raise self.not_found(f"has no {name}")
+                raise HarnessError(f"{self.source} has no {name}. Expected {self.expected}.")
             self.side_files.append(Part.of(name, path))
             self.in_train[split] = _read_split(path)
+            if unlisted := [part.name for part in self.parts if part.name not in self.in_train[split]]:
+                raise HarnessError(f"{path} lists {unlisted[0]} for neither training nor testing. Is it cut short?")
         if self.parts and not self.labels:
-            raise self.not_found("has no label files")
+            raise HarnessError(f"{self.source} has no label files. Expected {self.expected}.")
         absent = self.labels.keys() - {part.name for part in self.parts}
         self.skipped = [Skipped(video, "missing", "no skeleton file") for video in sorted(absent)]
 
@@ -63,7 +68,7 @@ class PkuMmd(Reader):
             return
         frames, _ = read_table(part.path, columns=150, delimiter=None, limit=MAX_COORDINATE)
         points = mark_missing(frames.astype(np.float32).reshape(-1, 2, 25, 3)).swapaxes(0, 1)
-        in_train = {split: sides[video] for split, sides in self.in_train.items() if video in sides}
+        in_train = {split: sides[video] for split, sides in self.in_train.items()}
         recording, camera = video.split("-")
         for start, end, action in self._read_labels(self.labels[video].path):
             clip_id = f"{video}_{start:05}_{end:05}_{action:02}"
@@ -82,13 +87,12 @@ class PkuMmd(Reader):
 
 
 def _label_folders(videos: list[Part]) -> set[Path]:
-    """Skeleton and label files have the same names, and only label rows have commas."""
-    folders = set()
-    for folder, sample in {part.path.parent: part for part in videos if part.size}.items():
-        with sample.path.open("rb") as file:
-            if b"," in file.read(64):
-                folders.add(folder)
-    return folders
+    """Skeleton and label files have the same names, and only label rows have commas. A damaged file is outvoted."""
+    votes: Counter[Path] = Counter()
+    for part in videos:
+        with suppress(OSError), part.path.open("rb") as file:
+            votes[part.path.parent] += 1 if b"," in file.read(64) else -1 if part.size else 0
+    return {folder for folder, lead in votes.items() if lead > 0}
 
 
 def _read_split(path: Path) -> dict[str, bool]:

@@ -28,6 +28,7 @@ class Sbu(Reader):
         "approaching", "departing", "kicking", "pushing", "shaking hands", "hugging", "exchanging", "punching",
     )  # fmt: skip
     splits = {fold: (282 - test, test) for fold, test in zip(TEST_SETS, (55, 52, 56, 54, 65), strict=True)}
+    bodies = 2
     expected = "a folder with files like s01s02/01/001/skeleton_pos.txt"
     download = "https://www3.cs.stonybrook.edu/~kyun/research/kinect_interaction/index.html (clean version)"
 

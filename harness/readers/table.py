@@ -17,6 +17,9 @@ def read_table(
     """
     lines = {n: line for n, line in enumerate(read_text(path).splitlines(), start=1) if line.strip()}
 
+    if not lines:
+        raise Damaged(path, "the file is empty")
+
     def parse(texts: list[str]) -> NDArray[np.float64]:
         rows = np.loadtxt(texts, delimiter=delimiter, comments=None, ndmin=2)
         if rows.shape[1] != columns:
@@ -26,7 +29,7 @@ def read_table(
         return rows
 
     try:
-        return parse(list(lines.values())) if lines else np.empty((0, columns)), list(lines)
+        return parse(list(lines.values())), list(lines)
     except ValueError:
         for number, line in lines.items():
             try:

@@ -38,6 +38,7 @@ class Ucla(Reader):
         "stand up", "donning", "doffing", "throw", "carry",
     )  # fmt: skip
     splits = {"xview": (1020, 464)}
+    bodies = 1
     expected = "a folder with files like all_sqe/a01_s01_e00_v01.json"
     download = "the link to all_sqe in the README of https://github.com/Uason-Chen/CTR-GCN"
 

@@ -21,12 +21,14 @@ def render(state: State, results: list[Result], failures: dict[str, str]) -> str
     blocks = [f"# {text(state.output.name)}", *(f"> **{text(stamp)}**" for stamp in stamps(state))]
     blocks.append(
         "Accuracy is in per cent, after the last epoch, on the test split unless a column says otherwise. "
-        "Several seeds or folds are given as mean ± standard deviation. results.csv has every cell."
+        "Several seeds or folds are given as mean ± standard deviation. results.csv has every finished cell."
     )
     by_experiment = {table.experiment: table for table in tables(results)}
     baselines = by_experiment.pop(BASELINES, None)
     for table in by_experiment.values():
         blocks += [f"## {text(table.experiment)}", *_experiment(table), *_fusion_weights(state, table)]
+    if variants := _list(_variants(state)):
+        blocks += ["## Variants", variants]
     if state.plan.study.hard_classes:
         blocks += ["## Hard classes", *_hard_classes(state, baselines)]
     if failures:
@@ -55,6 +57,12 @@ def _fusion_weights(state: State, table: Table) -> Iterator[str]:
     if experiment.fuse:
         weights = (f"{stream} {experiment.weight(stream):g}" for stream in experiment.grid["data.stream"])
         yield f"Fusion is a sum of softmax scores with fixed weights: {', '.join(weights)}."
+
+
+def _variants(state: State) -> Iterator[str]:
+    for name in dict.fromkeys(cell.variant for cell in state.plan.cells if cell.variant):
+        changes = ", ".join(f"{key}={value}" for key, value in state.plan.study.variants[name].items())
+        yield f"{name}: {changes or 'the recipe itself'}"
 
 
 def _hard_classes(state: State, baselines: Table | None) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness.study.checks import data_notes
+from harness.study.checks import plan_notes
 from harness.study.state import State
 
 
@@ -20,8 +20,7 @@ def stamps(state: State) -> Iterator[str]:
 
 
 def notes(state: State) -> Iterator[str]:
-    for benchmark in state.plan.benchmarks:
-        yield from data_notes(benchmark, state.stores[benchmark.dataset])
+    yield from plan_notes(state.plan, state.stores)
     yield from _unreached_decays(state)
     if any(cell.recipe.model.ssre or cell.recipe.model.mra for cell in state.plan.cells):
         yield "SSRE and MRA are reconstructions: the paper names them and defines neither."

@@ -20,6 +20,7 @@ class Job:
     label: str
     epochs: int
     status: Status = "waiting"
+    holds_out: bool = False
     name: str = ""
     latest: Epoch | None = None
     top1: float | None = None  # at the latest evaluation
@@ -37,7 +38,10 @@ class Agenda:
     def __init__(self, state: State) -> None:
         self.state = state
         cells = {key: state.plan.trainings[key][0] for key in state.pending()}
-        self.jobs = {key: Job(cell.label, cell.recipe.train.epochs) for key, cell in cells.items()}
+        self.jobs = {
+            key: Job(cell.label, cell.recipe.train.epochs, holds_out=key.holdout is not None)
+            for key, cell in cells.items()
+        }
         self.on_change: Callable[[Job], None] = lambda job: None
         self._active: dict[str, Key] = {}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.data.store import Store
 from harness.errors import HarnessError
-from harness.study.plan import Benchmark, Cell, require_split
+from harness.study.plan import Benchmark, Cell, Plan, require_split
 
 MOST_INITIAL_WEIGHT = 0.01
 
@@ -31,7 +31,14 @@ def require_ema_forgets(cell: Cell, clips: int) -> None:
         )
 
 
-def data_notes(benchmark: Benchmark, store: Store) -> Iterator[str]:
+def plan_notes(plan: Plan, stores: dict[str, Store]) -> Iterator[str]:
+    for benchmark in plan.benchmarks:
+        yield from _data_notes(benchmark, stores[benchmark.dataset])
+    if any(cell.recipe.train.warmup_epochs >= cell.recipe.train.epochs for cell in plan.cells):
+        yield "train.warmup_epochs is not below train.epochs, so the learning rate only rises and never decays."
+
+
+def _data_notes(benchmark: Benchmark, store: Store) -> Iterator[str]:
     """What makes figures on this benchmark incomparable with published ones."""
     counts, standard = store.counts(benchmark.split), store.manifest.splits[benchmark.split]
     if standard and counts != standard:

@@ -7,9 +7,9 @@ from urllib.parse import quote
 from harness.data.prepare import Source, prepare
 from harness.data.store import FILE, Store
 from harness.errors import HarnessError
-from harness.readers import READERS
-from harness.readers.base import Reader
+from harness.readers.base import MissingDataset, Reader
 from harness.study.spec import Study
+from harness.terminal import say
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,6 @@ class Located:
         return prepare(self.source, self.folder, self.reader)
 
 
-class MissingDataset(HarnessError):
-    pass
-
-
 def locate(study: Study, name: str) -> Located:
     """Writes nothing."""
     dataset = study.datasets[name]
@@ -43,17 +39,16 @@ def locate(study: Study, name: str) -> Located:
         return Located(folder, store)
     source = Source(dataset.format, dataset.source or "default", dataset.exclude, dataset.skip_bad)
     origin = store.manifest.origin if store else None
-    same_source = origin is not None and (origin.format, origin.source) == (source.format, source.location)
-    source_is_gone = READERS[source.format].reads_files and not Path(source.location).exists()
-    if store and source_is_gone and (same_source or dataset.store):
-        return Located(folder, store)  # raw files may be deleted once they are prepared
-    if origin and dataset.store and not same_source:
-        raise HarnessError(
-            f"datasets.{name}: {folder} was prepared from {origin.source}, not {source.location}. "
-            "To use it as it is, set `format` and `source` to null; otherwise name another store."
-        )
+    made = f"datasets.{name}: {folder} was prepared from {origin.source} as {origin.format}" if origin else ""
+    same_source = origin is not None and source.is_origin_of(origin)
     try:
         reader = source.open()
-    except HarnessError as error:
-        raise (MissingDataset if source_is_gone else HarnessError)(f"datasets.{name}: {error}") from None
+    except MissingDataset as error:
+        if store and origin and (same_source or (dataset.store and origin.format == source.format)):
+            say(f"Note: {source.source} holds no raw files, so {folder} is used as it is.")
+            return Located(folder, store)
+        other = f"\n{made}. To use that, give `store` alone." if origin else ""
+        raise MissingDataset(f"datasets.{name}: {error}{other}") from None
+    if origin and dataset.store and not same_source:
+        raise HarnessError(f"{made}, not from {source.location}. To use it, give `store` alone; or name another store.")
     return Located(folder, store if store and source.is_prepared(reader, store) else None, source, reader)

@@ -20,7 +20,9 @@ Document = dict[str, Any]
 def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
     document = _read(path, ())
     for override in overrides:
-        document = merge(document, _override(override, document))
+        changes = _override(override, document)
+        document = merge(document, changes)
+        _narrow_grids(document, changes)
     return document
 
 
@@ -40,8 +42,9 @@ def merge(base: Document, changes: Document) -> Document:
 def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
     if not path.is_file():
         asked = f", which {extended_by[-1]} extends," if extended_by else ""
-        nearby = [str(other) for other in sorted(path.parent.glob("*.y*ml"))]
-        raise HarnessError(f"The study file {path}{asked} does not exist. {suggest(str(path), nearby) * bool(nearby)}")
+        nearby = [str(other) for other in sorted((path if path.is_dir() else path.parent).glob("*.y*ml"))]
+        cause = "is a folder" if path.is_dir() else "does not exist"
+        raise HarnessError(f"The study file {path}{asked} {cause}. {suggest(str(path), nearby) * bool(nearby)}")
     if any(path.samefile(other) for other in extended_by):
         raise HarnessError(f"{path} extends itself: {' > '.join(map(str, (*extended_by, path)))}")
     if path.stat().st_size > MAX_BYTES:
@@ -81,28 +84,41 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise HarnessError(f"{origin} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
 
 
+def _leaves(mapping: Document) -> Iterator[tuple[str, Any]]:
+    """Every value that is not a mapping, by its dotted key."""
+    for key, value in mapping.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{inner}", leaf) for inner, leaf in _leaves(value))
+        else:
+            yield key, value
+
+
+def _members(mapping: Any) -> list[Document]:
+    return [value for value in mapping.values() if isinstance(value, dict)] if isinstance(mapping, dict) else []
+
+
 def _use_dotted_keys(document: Document, origin: str) -> None:
     """Variants and grids may nest their keys or dot them. One spelling lets the two merge."""
-
-    def leaves(mapping: Document) -> Iterator[tuple[str, Any]]:
-        for key, value in mapping.items():
-            if isinstance(value, dict):
-                yield from ((f"{key}.{inner}", leaf) for inner, leaf in leaves(value))
-            else:
-                yield key, value
-
-    def members(mapping: Any) -> list[Document]:
-        return [value for value in mapping.values() if isinstance(value, dict)] if isinstance(mapping, dict) else []
-
-    grids = [experiment.get("grid") for experiment in members(document.get("experiments"))]
-    for mapping in members(document.get("variants")) + [grid for grid in grids if isinstance(grid, dict)]:
+    grids = [experiment.get("grid") for experiment in _members(document.get("experiments"))]
+    for mapping in _members(document.get("variants")) + [grid for grid in grids if isinstance(grid, dict)]:
         dotted: Document = {}
-        for key, value in leaves(mapping):
+        for key, value in _leaves(mapping):
             if key in dotted:
                 raise HarnessError(f"{origin}: the key {key} is given twice in one variant or grid.")
             dotted[key] = value
         mapping.clear()
         mapping.update(dotted)
+
+
+def _narrow_grids(document: Document, changes: Document) -> None:
+    """A setting that every grid varies would ignore its override, so the grids take the value instead."""
+    experiments = _members(document.get("experiments"))
+    for key, value in _leaves(changes["recipe"]) if isinstance(changes.get("recipe"), dict) else ():
+        if value is not None and all(isinstance(e.get("grid"), dict) and key in e["grid"] for e in experiments):
+            for experiment in experiments:
+                experiment["grid"] = experiment["grid"] | {key: [value]}
+                if key == "data.stream":
+                    experiment.update(fuse=False, weights={})
 
 
 def _override(override: str, document: Document) -> Document:
@@ -111,6 +127,9 @@ def _override(override: str, document: Document) -> Document:
         raise HarnessError(f"'{override}' should be KEY=VALUE, such as train.epochs=10.")
     if key.partition(".")[0] in Recipe.model_fields:
         key = f"recipe.{key}"
+    for name, section in Recipe.model_fields.items():
+        if key in getattr(section.annotation, "model_fields", ()):
+            raise HarnessError(f"The override {override} needs its section: {name}.{override}")
     path: list[str] = []
     here: Any = document
     while key:

@@ -11,6 +11,7 @@ from harness.artifacts import recipe_identity
 from harness.config import Recipe, describe
 from harness.errors import HarnessError, suggest
 from harness.readers import READERS
+from harness.study.hard_classes import by_name
 from harness.study.spec import BASELINES, Study
 
 MAX_CELLS = 10_000
@@ -97,9 +98,10 @@ def _baselines(study: Study, benchmarks: list[Benchmark]) -> Iterator[Cell]:
     hard = study.hard_classes
     if hard is None or hard.classes is not None:
         return
+    variant = hard.variant or ("baseline" if "baseline" in study.variants else None)
     for (dataset, split), (index, seed) in itertools.product(benchmarks, enumerate(hard.seeds)):
         place = {"data.dataset": dataset, "data.split": split} if len(benchmarks) > 1 else {}
-        point = {"variant": hard.variant, **place, "train.seed": seed}
+        point = {**({"variant": variant} if variant else {}), **place, "train.seed": seed}
         holdout = index if study.selection == "validation" else None
         yield _cell(study, BASELINES, point, False, holdout, {"data.dataset": dataset, "data.split": split})
 
@@ -129,6 +131,8 @@ def _cell(
         raise HarnessError(f"data.dataset: '{benchmark.dataset}' is not under `datasets`. {hint}")
     if format := study.datasets[benchmark.dataset].format:
         require_split(benchmark, list(READERS[format].splits))
+        if study.hard_classes and study.hard_classes.classes:
+            by_name(study.hard_classes.classes, READERS[format].classes, benchmark.dataset)
     return Cell(experiment, point, recipe, Key(benchmark, recipe_identity(recipe), holdout, weighted))
 
 

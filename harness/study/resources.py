@@ -1,12 +1,13 @@
 """How much of the machine each trial asks for."""
 
+import math
 from typing import NamedTuple
 
-from harness.config import Recipe
 from harness.errors import HarnessError
 from harness.study.plan import Key
-from harness.study.spec import Resources
+from harness.study.spec import BASELINES, Resources
 from harness.study.state import State
+from harness.study.workload import workload
 
 # A generous fit to the peak memory of CPU trials: a fixed part, and one that grows with the features.
 PROCESS_BYTES = 600 * 2**20
@@ -38,32 +39,37 @@ def require_feasible(resources: Resources, machine: Machine) -> None:
         )
 
 
-def cpu_trial_memory(recipe: Recipe, bodies: int, joints: int) -> int:
-    features = recipe.train.batch_size * bodies * recipe.data.frames * joints * recipe.model.width
-    return PROCESS_BYTES + BYTES_PER_FEATURE * features
-
-
-def request(resources: Resources, machine: Machine, trials: int, trial_memory: int = PROCESS_BYTES) -> Request:
-    """For each of `trials` that could run at once. `auto` runs as many side by side as fit, and shares out the cores.
+def request(resources: Resources, machine: Machine, trials: int, trial_memory: int) -> Request:
+    """For each of `trials` that could run at once. `auto` runs as many together as fit, and shares out the cores.
 
     Separate trials use cores better than threads of one trial do.
     """
     gpu = float(machine.gpus > 0) if resources.gpu is None else resources.gpu
     room = machine.gpus * int(1 / gpu) if gpu else machine.memory // trial_memory
-    side_by_side = max(1, min(trials, room, machine.cores))
-    return Request(resources.cpu or machine.cores // side_by_side, gpu)
+    together = max(1, min(trials, room, machine.cores))
+    return Request(resources.cpu or machine.cores // together, gpu)
 
 
-def requests(state: State, machine: Machine) -> dict[Key, Request]:
-    """For each pending training. Those that wait for baselines share out the machine among themselves."""
-    pending, made = state.pending(), {}
-    for wave in (
-        [key for key in pending if key in state.trials],
-        [k for k in pending if k not in state.trials],
-    ):
+def side_by_side(request: Request, machine: Machine) -> int:
+    by_cores = machine.cores // request.cpu
+    return min(by_cores, machine.gpus * int(1 / request.gpu)) if request.gpu else by_cores
+
+
+def waves(state: State) -> list[list[Key]]:
+    """The pending trainings that can start now, then those that wait for baselines."""
+    pending = state.pending()
+    baselines = {key.benchmark for key in pending if state.plan.trainings[key][0].experiment == BASELINES}
+    later = [key for key in pending if key.weighted and key.benchmark in baselines]
+    return [wave for wave in ([key for key in pending if key not in later], later) if wave]
+
+
+def requests(state: State, machine: Machine, serial: bool) -> dict[Key, Request]:
+    """For each pending training. Each wave shares out the machine among its own."""
+    made = {}
+    for wave in waves(state):
         for key in wave:
-            store = state.stores[key.benchmark.dataset]
-            bodies, joints = int(store.column("bodies").max()), len(store.manifest.layout.joints)
-            memory = cpu_trial_memory(state.plan.trainings[key][0].recipe, bodies, joints)
-            made[key] = request(state.plan.study.resources, machine, len(wave), memory)
+            recipe, work = state.plan.trainings[key][0].recipe, workload(state, key)
+            poses = recipe.train.batch_size * math.ceil(work.bodies) * recipe.data.frames
+            memory = PROCESS_BYTES + BYTES_PER_FEATURE * poses * len(work.layout.joints) * recipe.model.width
+            made[key] = request(state.plan.study.resources, machine, 1 if serial else len(wave), memory)
     return made

@@ -67,7 +67,7 @@ class HardClasses(Settings):
     """Either `classes` names them, or baselines of `variant` find them by the paper's rule (section 4.1)."""
 
     classes: tuple[str, ...] | None = None
-    variant: str = "baseline"
+    variant: str | None = None  # by default `baseline` if there is one, else the recipe itself
     seeds: Annotated[tuple[Seed, ...], AfterValidator(_distinct)] = (0, 1, 2)
     accuracy_below: float = Field(default=0.70, ge=0, le=1)
     confusion_at_least: float = Field(default=0.05, ge=0, le=1)
@@ -115,6 +115,8 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
+        if self.output.is_file():
+            raise ValueError(f"output: {self.output} is a file. Name a folder")
         if BASELINES in self.experiments:
             raise ValueError(f"experiments.{BASELINES}: the baselines have this name, so choose another")
         for name, changes in self.variants.items():

@@ -32,7 +32,7 @@ class State:
         self.hard: dict[Benchmark, list[HardClass]] = {}  # once they are known
         self.trials: dict[Key, Trial] = {}  # once everything that they depend on is known
         self.names: dict[Key, str] = {}
-        self._held_out: dict[Key, tuple[int, ...]] = {}
+        self.held_out: dict[Key, tuple[int, ...]] = {}
         for benchmark in plan.benchmarks:
             if benchmark.dataset in stores:
                 self._admit(benchmark, stores[benchmark.dataset])
@@ -45,10 +45,10 @@ class State:
             held_out = held_out_rows(store, benchmark.split, len(holding))
             if not all(0 < len(rows) < clips for rows in held_out):
                 raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set hard_classes=null.")
-            self._held_out.update(zip(holding, held_out, strict=True))
+            self.held_out.update(zip(holding, held_out, strict=True))
         for cell in self.plan.cells:
             if cell.key.benchmark == benchmark:
-                checks.require_ema_forgets(cell, clips - len(self._held_out.get(cell.key, ())))
+                checks.require_ema_forgets(cell, clips - len(self.held_out.get(cell.key, ())))
         if rule is None or rule.classes is not None:
             names = rule.classes if rule else None
             self.hard[benchmark] = hard_classes.by_name(names or (), store.manifest.classes, benchmark.dataset)
@@ -88,7 +88,7 @@ class State:
             fingerprint=store.manifest.fingerprint,
             hard_classes=hard,
             hard_weight=study.hard_classes.weight if study.hard_classes and hard else 1,
-            held_out=self._held_out.get(key, ()),
+            held_out=self.held_out.get(key, ()),
             evaluate_every=study.evaluate_every,
             gpu_speedups=study.gpu_speedups,
         )

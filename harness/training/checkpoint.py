@@ -1,11 +1,12 @@
 """The state of a trial at the end of its latest epoch."""
 
+import pickle
 from pathlib import Path
 
 import torch
 
 from harness.artifacts import Epoch, code_fingerprint
-from harness.errors import require_known_version
+from harness.errors import HarnessError, require_known_version
 from harness.files import atomic
 from harness.training.learner import Learner
 
@@ -27,7 +28,10 @@ def restore(path: Path, learner: Learner) -> list[Epoch]:
     """The epochs already done. None count if the code has changed or a decay has been added since."""
     if not path.exists():
         return []
-    content = torch.load(path, map_location="cpu", weights_only=True)
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        raise HarnessError(f"{path} is damaged. Delete it to start this trial over.") from None
     require_known_version(str(path), content["version"], VERSION)
     parts = learner.stateful()
     if content["code"] != code_fingerprint() or not parts.keys() <= content["state"].keys():

@@ -1,7 +1,7 @@
 """A network with everything that changes as it learns: optimiser, loss scale and averages."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -23,7 +23,8 @@ def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
     if step < warmup:
         return train.lr * (step + 1) / warmup
     progress = (step - warmup) / max(1, total - warmup - 1)
-    return train.final_lr + (train.lr - train.final_lr) * (1 + math.cos(math.pi * progress)) / 2
+    final = min(train.final_lr, train.lr)
+    return final + (train.lr - final) * (1 + math.cos(math.pi * progress)) / 2
 
 
 class Learner:
@@ -73,6 +74,13 @@ class Learner:
         loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum") / clips
         self.scaler.scale(loss).backward()
         return torch.stack([loss.detach(), (logits.argmax(dim=1) == batch.labels).sum() / clips])
+
+    @torch.inference_mode()
+    def probabilities(self, batches: Iterable[Batch], decay: float) -> Tensor:
+        """(clips, classes), by the average with this decay."""
+        network = self.averages.networks[decay].eval()
+        with autocast(self.device, self.dtype):
+            return torch.cat([network(batch.clips, batch.present) for batch in batches]).float().softmax(dim=1)
 
     def stateful(self) -> dict[str, Any]:
         """Everything that has a `state_dict`, by name."""

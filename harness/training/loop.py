@@ -22,7 +22,6 @@ from harness.models.task import Task
 from harness.scores import Scores
 from harness.training import checkpoint
 from harness.training.learner import Learner, learning_rate
-from harness.training.precision import autocast
 
 LOSS_CHECK_STEPS = 100  # reading the loss makes a GPU wait, so it is read only this often
 
@@ -34,8 +33,11 @@ def train(trial: Trial, folder: TrialFolder, on_epoch: Callable[[Epoch], None], 
         remove_partials(folder.unfinished)
         run = Run(trial, device)
         history = checkpoint.restore(folder.checkpoint, run.learner)
+        if history:
+            on_epoch(history[-1])  # says where it resumes
         while len(history) < trial.recipe.train.epochs:
-            history.append(run.epoch(len(history) + 1))
+            with np.errstate(all="ignore"):  # an overflow ends in a loss that is not finite, which is reported
+                history.append(run.epoch(len(history) + 1))
             checkpoint.save(folder.checkpoint, run.learner, history)
             on_epoch(history[-1])
         run.save_results(folder)
@@ -68,7 +70,7 @@ class Run:
 
     def epoch(self, number: int) -> Epoch:
         lr, loss, accuracy = self._learn(number)
-        due = number in (1, self.settings.epochs) or number % self.trial.evaluate_every == 0
+        due = self.settings.evaluates(number, self.trial.evaluate_every)
         top1 = {decay: self.scores(decay, self.trial.evaluated_on).top_k(1) for decay in self.trial.decays if due}
         started, self._lap = self._lap, time.perf_counter()  # so that checkpoints and logging count too
         seconds = self._lap - started
@@ -101,10 +103,8 @@ class Run:
 
     def scores(self, decay: float, side: Side) -> Scores:
         if (decay, side) not in self._scores:
-            rows, network = self.scored_rows[side], self.learner.averages.networks[decay].eval()
-            with torch.no_grad(), autocast(self.device, self.learner.dtype):
-                logits = torch.cat([network(batch.clips, batch.present) for batch in self.batches.in_order(rows)])
-            probabilities = logits.float().softmax(dim=1).cpu().numpy()
+            rows = self.scored_rows[side]
+            probabilities = self.learner.probabilities(self.batches.in_order(rows), decay).cpu().numpy()
             self._scores[decay, side] = Scores(self.ids[rows], self.batches.labels[rows], probabilities)
         return self._scores[decay, side]
 

@@ -96,3 +96,19 @@ def test_a_store_from_a_later_release_is_refused(raw, monkeypatch):
     monkeypatch.setattr(storing, "VERSION", 0)
     with pytest.raises(HarnessError, match="Upgrade"):
         Store(folder)
+
+
+def test_a_store_of_another_format_is_not_replaced(raw):
+    with pytest.raises(HarnessError, match="is a store of ntu60 data"):
+        prepare(Source("synthetic", "default"), run(raw).folder)
+
+
+def test_a_list_that_excludes_nothing_is_pointed_out(raw, capsys):
+    (raw / "list").write_text("S001C001P001R001A001, S001C001P001R001A002")
+    assert len(run(raw, exclude=raw / "list").index) == 7
+    assert "names none of the clips" in capsys.readouterr().err
+
+
+def test_a_broken_link_is_a_damaged_file(raw):
+    (raw / "S001C001P001R001A009.skeleton").symlink_to("nowhere")
+    assert [entry.kind for entry in run(raw, skip_bad=True).manifest.skipped] == ["damaged"]

@@ -82,12 +82,14 @@ def test_pku_mmd_cuts(tmp_path):
     [clip] = clips_of(store).values()
     np.testing.assert_array_equal(clip[0], frames[[1, 2, 4], 1])
     assert (store.column("label")[0], store.counts("xsub"), store.counts("xview")) == (50, (1, 0), (0, 1))
-    assert sorted(entry.kind for entry in store.manifest.skipped) == [
-        "empty",
-        "missing",
-        "uncuttable",
-        "uncuttable",
-    ]
+    kinds = sorted(entry.kind for entry in store.manifest.skipped)
+    assert kinds == ["empty", "missing", "uncuttable", "uncuttable"]
+    write(tmp_path / "raw/Label/0002-L.txt", "")
+    with pytest.raises(HarnessError, match=r"Label/0002-L\.txt: the file is empty"):
+        read("pku-mmd", tmp_path)
+    write(tmp_path / "raw/cross-view.txt", "Training videos:\n0003-L,\nValidation videos:\n00")
+    with pytest.raises(HarnessError, match="lists 0002-L for neither"):
+        read("pku-mmd", tmp_path)
 
 
 @pytest.mark.parametrize("format", [name for name, reader in READERS.items() if reader.reads_files])

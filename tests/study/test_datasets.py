@@ -27,3 +27,15 @@ def test_a_named_store_is_not_overwritten_from_another_source(tmp_path, store):
     write_ntu(tmp_path / "raw", "S001C001P001R001A001")
     with pytest.raises(HarnessError, match="was prepared from"):
         find(tmp_path, "raw", store=str(store.folder))
+    with pytest.raises(HarnessError, match="as synthetic"):  # nor used in place of a source that is missing
+        find(tmp_path, "typo", store=str(store.folder))
+
+
+def test_a_project_may_move_without_its_raw_files(tmp_path, monkeypatch):
+    write_ntu(tmp_path / "here/raw", "S001C001P001R001A001")
+    study = write_study(tmp_path, datasets={"toy": {"format": "ntu60", "source": "raw"}}, output="out")
+    monkeypatch.chdir(tmp_path / "here")
+    locate(load_study(study), "toy").prepared()
+    (tmp_path / "here/raw/S001C001P001R001A001.skeleton").unlink()
+    monkeypatch.chdir((tmp_path / "here").rename(tmp_path / "there"))
+    assert len(locate(load_study(study), "toy").store.index) == 1

@@ -67,3 +67,13 @@ def test_cells_share_a_training_exactly_when_only_their_decay_differs(grids):
     for cell in made.cells:
         assert cell.recipe.train.ema in made.decays(cell.key)
         assert all(cell.recipe.flat()[key] == value for key, value in cell.point.items() if key != "variant")
+
+
+def test_an_override_narrows_a_setting_that_every_grid_varies():
+    assert {cell.recipe.data.split for cell in plan("sbu", "data.split=fold2").cells} == {"fold2"}
+    assert [cell.recipe.data.stream for cell in plan("sbu_fold1", "data.stream=joint").cells] == ["joint"]
+    assert len(plan("full_grid", "data.stream=joint").cells) == 22  # other grids follow the recipe
+
+
+def test_without_a_baseline_variant_the_recipe_is_the_baseline():
+    assert [cell.recipe.train.seed for cell in plan("ucla", "hard_classes={}").cells] == [0, 1, 2, 0, 0, 0, 0]

@@ -66,6 +66,8 @@ def test_overrides_reach_every_key():
     ("override", "message"),
     [
         ("train.epoch=3", r"recipe\.train: unknown key 'epoch'\. Did you mean 'epochs'"),
+        ("epochs=3", r"train\.epochs=3"),
+        ("hard_classes=[claping]", "Did you mean 'clapping'"),
         ("ouput=x", "Did you mean 'output'"),
         ("train.epochs", "KEY=VALUE"),
         ("train.epochs=many", r"recipe\.train\.epochs: should be a valid integer"),
@@ -102,6 +104,7 @@ def test_a_mistake_names_its_key(override, message):
     ("text", "message"),
     [
         (MINIMAL + "    lr: 0.1\n", 'line 8: found duplicate key "lr"'),
+        (MINIMAL.replace("output: ", "output:\xa0"), "no-break spaces"),
         (MINIMAL + "\tepochs: 3\n", "line 8: .*tab"),
         (MINIMAL + "variants: {x: {model.width: 8, model: {width: 12}}}", "given twice"),
         (MINIMAL.encode("cp1252"), "UTF-8"),

@@ -57,7 +57,7 @@ def test_an_interrupted_trial_resumes_to_the_same_weights(store, tmp_path):
         run(made, tmp_path / "resumed", interrupt)
     assert not (tmp_path / "resumed" / "trials").exists()
     resumed, undisturbed = run(made, tmp_path / "resumed", epochs.append), run(made, tmp_path / "undisturbed")
-    assert [epoch.epoch for epoch in epochs] == [2, 3]
+    assert [epoch.epoch for epoch in epochs] == [1, 2, 3]  # the first report says where it resumes
     torch.testing.assert_close(*(load_file(f.finished / "model.safetensors") for f in (resumed, undisturbed)), **EXACT)
 
 
@@ -91,3 +91,11 @@ def test_divergence_fails_the_trial_with_its_cause(store, tmp_path):
     with pytest.raises(HarnessError, match=r"not finite.*train\.lr"):
         run(made, tmp_path)
     assert TrialFolder(tmp_path, made.name).record() is None
+
+
+def test_a_damaged_checkpoint_is_named(store, tmp_path):
+    folder = TrialFolder(tmp_path, trial(store).name)
+    folder.unfinished.mkdir(parents=True)
+    folder.checkpoint.write_bytes(b"PK\x03\x04 and no more")
+    with pytest.raises(HarnessError, match=r"checkpoint\.pt is damaged"):
+        run(trial(store), tmp_path)

@@ -1,0 +1,1 @@
+"""Speed and memory, beside the official CTR-GCN. See docs/performance.md."""

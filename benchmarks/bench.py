@@ -1,0 +1,78 @@
+"""What the benchmarks share: running a command, taking turns, and the table of results."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).parents[1]
+Figures = dict[str, float]
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    other: str = ""
+    ratio: str = ""
+
+
+class Ran(NamedTuple):
+    seconds: float
+    peak_mib: float  # of the largest single process
+    stdout: str
+
+    def json(self) -> Any:
+        return json.loads(self.stdout)
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path  # scratch space
+    peer: Path | None  # a checkout of Uason-Chen/CTR-GCN
+    data: Path  # where the real datasets are
+    rounds: int
+
+    def start(self, *arguments: object, **variables: str) -> Callable[[], Ran]:
+        """Start Python. The function returned waits for it."""
+        environment = os.environ | {"HARNESS_CACHE": str(self.folder / "cache"), "PYTHONPATH": str(ROOT)} | variables
+        log = Path(tempfile.mkdtemp(dir=self.folder))
+        with (log / "out").open("w") as out, (log / "err").open("w") as err:
+            command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
+            process = subprocess.Popen(command, env=environment, cwd=self.folder, stdout=out, stderr=err)
+
+        def wait() -> Ran:
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+            if process.returncode:
+                raise RuntimeError(f"{' '.join(command)} failed:\n{(log / 'err').read_text()[-2000:]}")
+            return Ran(seconds, usage.ru_maxrss / 1024, (log / "out").read_text())
+
+        return wait
+
+    def python(self, *arguments: object, **variables: str) -> Ran:
+        return self.start(*arguments, **variables)()
+
+    def new_output(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def in_turns(self, sides: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
+        """Each side's medians. The sides alternate, so a slow spell of the machine falls on all of them."""
+        rounds = [{name: run() for name, run in sides.items()} for _ in range(self.rounds)]
+        print(json.dumps(rounds), file=sys.stderr)
+        return {
+            name: {figure: statistics.median(one[name][figure] for one in rounds) for figure in rounds[0][name]}
+            for name in sides
+        }
+
+
+def print_rows(title: str, rows: Iterable[Row]) -> None:
+    print(f"\n## {title}\n\n| Work | harness | Against | Ratio |\n|---|--:|--:|--:|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
