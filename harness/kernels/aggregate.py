@@ -1,4 +1,4 @@
-"""The graph convolution's aggregation. The topology is built a vector of channels at a time, in cache,
+"""The graph convolution's aggregation. The topology is built a few channels at a time, in cache,
 used, and built again for the backward pass, so the network's largest tensor never exists."""
 
 from typing import Any
@@ -11,10 +11,11 @@ from torch.nn import functional as F
 
 from harness.kernels.columns import add_to
 from harness.kernels.products import contract, matmul
-from harness.kernels.runtime import Array, helper, kernel, scratch, task, warm
-from harness.kernels.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store
+from harness.kernels.runtime import Array, helper, kernel, scratch, task
+from harness.kernels.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store, touch
 
-FRAMES_FORWARD, FRAMES_BACKWARD = 4, 32  # unpacked at a time, to stay within the first and second caches
+CHANNELS = 32  # at a time: a cache line of bfloat16
+FRAMES_FORWARD, FRAMES_BACKWARD = 4, 16  # unpacked at a time, to stay within the first and second caches
 
 
 class Aggregate(torch.autograd.Function):
@@ -66,11 +67,20 @@ def _factor(first: Array, second: Array, shared: Array, out: Array) -> None:
 
 
 @helper
-def _unpack(source: Array, c: int, bias: Vector, out: Array) -> None:
-    """One vector of channels of (T, V, C), plus a bias, as float32."""
+def _unpack(source: Array, bias: Array, out: Array) -> None:
+    """(T, V, channels) plus a bias, as float32."""
     for t in range(source.shape[0]):
         for v in range(source.shape[1]):
-            store(out, (t, v, 0), load(source, (t, v, c)) + bias)
+            for c in range(0, source.shape[2], LANES):
+                store(out, (t, v, c), load(source, (t, v, c)) + load(bias, (c,)))
+
+
+@task
+def _warm(array: Array) -> None:
+    """Read an array in order. From memory that is three times as fast as the strides in which it is then used."""
+    flat = array.reshape(-1)
+    for at in range(0, len(flat), 64 // array.itemsize):
+        touch(flat, (at,))
 
 
 @kernel
@@ -78,6 +88,8 @@ def _forward(
     first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array
 ) -> None:
     for b in prange(len(values)):
+        _warm(values[b])
+        _warm(out[b])
         _forward_body(first[:, b], second[:, b], shared[:, b], expansion, values[b], bias, out[b])
 
 
@@ -86,21 +98,21 @@ def _forward_body(
     first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array
 ) -> None:
     frames, joints, partitions, channels = values.shape
-    width = expansion.shape[1]
-    factor, topology = scratch(partitions, joints**2, width), scratch(partitions, joints**2, LANES)
-    by_output = topology.reshape(partitions * joints, joints, LANES).transpose(1, 0, 2)
-    unpacked = scratch(FRAMES_FORWARD, partitions * joints, LANES)
+    width, most = expansion.shape[1], min(channels, CHANNELS)
+    factor, topology = scratch(partitions, joints**2, width), scratch(partitions, joints**2, most)
+    by_output = topology.reshape(partitions * joints, joints, -1).transpose(1, 0, 2)
+    unpacked = scratch(FRAMES_FORWARD, partitions * joints, most)
     for k in range(partitions):
         _factor(first[k], second[k], shared[k], factor[k])
-    warm(values.reshape(frames, joints, -1))
-    warm(out)
-    for c in range(0, channels, LANES):
+    for c in range(0, channels, CHANNELS):
+        these, count = slice(c, c + CHANNELS), min(CHANNELS, channels - c)
         for k in range(partitions):
-            matmul(factor[k : k + 1, :, :width], expansion[k : k + 1, :, c:], topology[k], False)
+            matmul(factor[k : k + 1, :, :width], expansion[k : k + 1, :, these], topology[k, :, :count], False)
         for t in range(0, frames, FRAMES_FORWARD):
+            now = slice(t, t + FRAMES_FORWARD)
             for k in range(partitions):
-                _unpack(values[t : t + FRAMES_FORWARD, :, k], c, load(bias, (k, c)), unpacked[:, k * joints :])
-            contract(unpacked, by_output, out[t : t + FRAMES_FORWARD, :, c:], False)
+                _unpack(values[now, :, k, these], bias[k, these], unpacked[:, k * joints :])
+            contract(unpacked, by_output, out[now, :, these], False)
 
 
 @kernel
@@ -111,6 +123,10 @@ def _backward(
 ) -> None:  # fmt: skip
     for index in prange(len(values) * len(first)):
         b, k = divmod(np.int64(index), len(first))
+        if k == 0:  # one thread takes a body's partitions in turn
+            _warm(values[b])
+            _warm(d_values[b])
+            _warm(gradient[b])
         factor = scratch(2, first.shape[2] ** 2, expansion.shape[1])  # and its gradient
         _factor(first[k, b], second[k, b], shared[k, b], factor[0])
         _backward_partition(
@@ -126,33 +142,47 @@ def _backward_partition(
     d_expansion: Array, d_values: Array, d_bias: Array,
 ) -> None:  # fmt: skip
     frames, joints, channels = values.shape
-    width = expansion.shape[1]
-    topology, d_topology = scratch(joints, joints, LANES), scratch(joints, joints, LANES)  # by [v, u]
-    rows, d_rows = topology.reshape(joints**2, LANES), d_topology.reshape(1, joints**2, LANES)
-    unpacked, d_out = scratch(min(frames, FRAMES_BACKWARD), joints, LANES), scratch(FRAMES_BACKWARD, joints, LANES)
-    d_total = scratch(1, joints, LANES)
-    warm(values)
-    warm(gradient)
-    warm(d_values)
-    for c in range(0, channels, LANES):
-        matmul(factor[:1, :, :width], expansion[:, :, c:], rows, False)
-        d_total[:] = 0
+    width, most = expansion.shape[1], min(channels, CHANNELS)
+    topology, d_topology = scratch(joints, joints, most), scratch(joints, joints, most)  # by [v, u]
+    rows, d_rows = topology.reshape(joints**2, -1), d_topology.reshape(1, joints**2, -1)
+    unpacked, d_out = scratch(FRAMES_BACKWARD, joints, most), scratch(FRAMES_BACKWARD, joints, most)
+    no_bias = scratch(1, 1, most)[0, 0]
+    for c in range(0, channels, CHANNELS):
+        these, count = slice(c, c + CHANNELS), min(CHANNELS, channels - c)
+        matmul(factor[:1, :, :width], expansion[:, :, these], rows[:, :count], False)
+        d_total = scratch(1, joints, most)[0]
         for t in range(0, frames, FRAMES_BACKWARD):
-            count = min(FRAMES_BACKWARD, frames - t)
-            _unpack(gradient[t : t + count], c, splat(0), d_out)
-            _unpack(values[t : t + count], c, load(bias, (c,)), unpacked)
-            contract(d_out, topology, d_values[t : t + count, :, c:], False)
-            contract(unpacked[:count].transpose(1, 0, 2), d_out.transpose(1, 0, 2), d_topology, t > 0)
-            for frame in range(count):
-                for u in range(joints):
-                    add_to(d_total, (0, u, 0), load_whole(d_out, (frame, u, 0)))
-        total = splat(0)  # the bias reaches each output through every edge into it
-        for v in range(joints):
-            for u in range(joints):
-                total = fma(load_whole(topology, (v, u, 0)), load_whole(d_total, (0, u, 0)), total)
-        store(d_bias, (c,), total)
-        matmul(factor[:1].transpose(0, 2, 1), d_rows, d_expansion[:, c : c + LANES], False)
-        matmul(d_rows, transposed[:, c:], factor[1], True)
+            length = min(FRAMES_BACKWARD, frames - t)
+            _unpack(gradient[t : t + length, :, these], no_bias, d_out)
+            _unpack(values[t : t + length, :, these], bias[these], unpacked)
+            contract(d_out, topology, d_values[t : t + length, :, these], False)
+            by_input, by_output = unpacked[:length].transpose(1, 0, 2), d_out.transpose(1, 0, 2)
+            contract(by_input, by_output, d_topology[:, :, :count], t > 0)
+            _add_frames(d_out[:length], d_total)
+        _bias_gradient(topology, d_total, d_bias[these])
+        matmul(factor[:1].transpose(0, 2, 1), d_rows, d_expansion[:, these], False)
+        matmul(d_rows[:, :, :count], transposed[:, these], factor[1], True)
+
+
+@helper
+def _add_frames(frames: Array, total: Array) -> None:
+    for u in range(frames.shape[1]):
+        for c in range(0, frames.shape[2], LANES):
+            partial = splat(0)
+            for t in range(len(frames)):
+                partial = partial + load_whole(frames, (t, u, c))
+            add_to(total, (u, c), partial)
+
+
+@helper
+def _bias_gradient(topology: Array, d_total: Array, out: Array) -> None:
+    """The bias reaches each output through every edge into it."""
+    for c in range(0, len(out), LANES):
+        total = splat(0)
+        for v in range(len(topology)):
+            for u in range(len(topology)):
+                total = fma(load_whole(topology, (v, u, c)), load_whole(d_total, (u, c)), total)
+        store(out, (c,), total)
 
 
 @helper

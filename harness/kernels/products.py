@@ -3,38 +3,66 @@
 A tile that overhangs an edge repeats the last row, and so writes the same result twice.
 """
 
+from collections.abc import Callable
+
 from numba import uint64  # an unsigned index needs no check for being negative
 
 from harness.kernels.runtime import Array, helper
 from harness.kernels.simd import LANES, WIDE, fma, load, load_whole, registers, splat, store
 
-TALL = 8
 ROWS, COLUMNS = (4, 5) if WIDE else (2, 5)
 TILE = ROWS * COLUMNS
+
+
+def _strip(rows: int, vectors: int) -> Callable[[Array, Array, Array, int, bool], None]:
+    """`matmul` for a strip of columns that is `vectors` wide and starts at n."""
+    size = rows * vectors
+
+    def multiply(a: Array, b: Array, out: Array, n: int, accumulate: bool) -> None:
+        last = len(out) - 1
+        for m in range(0, len(out), rows):
+            sums = registers(size)
+            if accumulate:
+                for i in range(rows):
+                    for j in range(vectors):
+                        sums[i * vectors + j] = load(out, (min(m + i, last), n + j * LANES))
+            for g in range(a.shape[0]):
+                for k in range(a.shape[2]):
+                    for i in range(rows):
+                        left = splat(a[g, uint64(min(m + i, last)), k])
+                        for j in range(vectors):
+                            right = load_whole(b, (g, k, n + j * LANES))
+                            sums[i * vectors + j] = fma(left, right, sums[i * vectors + j])
+            for i in range(rows):
+                for j in range(vectors):
+                    store(out, (min(m + i, last), n + j * LANES), sums[i * vectors + j])
+
+    return helper(multiply)
+
+
+_narrow, _broad = _strip(8, 1), _strip(8 if WIDE else 5, 2)
 
 
 @helper
 def matmul(a: Array, b: Array, out: Array, accumulate: bool) -> None:
     """out (M, N) = Σ over g of a[g] (M, K) @ b[g] (K, N). The rows of b are padded to whole vectors."""
-    last = len(out) - 1
-    for n in range(0, out.shape[1], LANES):
-        for m in range(0, len(out), TALL):
-            sums = registers(TALL)
-            if accumulate:
-                for i in range(TALL):
-                    sums[i] = load(out, (min(m + i, last), n))
-            for g in range(a.shape[0]):
-                for k in range(a.shape[2]):
-                    row = load_whole(b, (g, k, n))
-                    for i in range(TALL):
-                        sums[i] = fma(splat(a[g, uint64(min(m + i, last)), k]), row, sums[i])
-            for i in range(TALL):
-                store(out, (min(m + i, last), n), sums[i])
+    for n in range(0, out.shape[1], 2 * LANES):
+        # With a step, every array has the same type, whatever its layout, and the strips compile only once.
+        if out.shape[1] - n > LANES:
+            _broad(a[::1], b[::1], out[::1], n, bool(accumulate))
+        else:
+            _narrow(a[::1], b[::1], out[::1], n, bool(accumulate))
 
 
 @helper
 def contract(a: Array, b: Array, out: Array, accumulate: bool) -> None:
-    """out[m, n] = Σ over k of a[m, k] · b[n, k], where each element is a vector: a product for every channel."""
+    """out[m, n, c] = Σ over k of a[m, k, c] · b[n, k, c]: a matrix product for every channel."""
+    for c in range(0, out.shape[2], LANES):
+        _contract(a[::1], b[::1], out[::1], c, bool(accumulate))
+
+
+@helper
+def _contract(a: Array, b: Array, out: Array, c: int, accumulate: bool) -> None:
     last_row, last_column = out.shape[0] - 1, out.shape[1] - 1
     for m in range(0, out.shape[0], ROWS):
         for n in range(0, out.shape[1], COLUMNS):
@@ -42,13 +70,13 @@ def contract(a: Array, b: Array, out: Array, accumulate: bool) -> None:
             if accumulate:
                 for i in range(ROWS):
                     for j in range(COLUMNS):
-                        sums[i * COLUMNS + j] = load(out, (min(m + i, last_row), min(n + j, last_column), 0))
+                        sums[i * COLUMNS + j] = load(out, (min(m + i, last_row), min(n + j, last_column), c))
             for k in range(a.shape[1]):
                 for j in range(COLUMNS):
-                    right = load_whole(b, (min(n + j, last_column), k, 0))
+                    right = load_whole(b, (min(n + j, last_column), k, c))
                     for i in range(ROWS):
-                        left = load_whole(a, (min(m + i, last_row), k, 0))
+                        left = load_whole(a, (min(m + i, last_row), k, c))
                         sums[i * COLUMNS + j] = fma(left, right, sums[i * COLUMNS + j])
             for i in range(ROWS):
                 for j in range(COLUMNS):
-                    store(out, (min(m + i, last_row), min(n + j, last_column), 0), sums[i * COLUMNS + j])
+                    store(out, (min(m + i, last_row), min(n + j, last_column), c), sums[i * COLUMNS + j])

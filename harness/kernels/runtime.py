@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.kernels.simd import LANES, prefetch
+from harness.kernels.simd import LANES
 
 Array: TypeAlias = NDArray[Any]  # float32, or bfloat16 as uint16
 
@@ -66,12 +66,3 @@ def scratch(first: int, second: int, third: int) -> Array:
     memory = np.zeros(size + LANES, np.float32)
     start = -np.int64(memory.ctypes.data // 4) % LANES
     return memory[start : start + size].reshape(first, second, padded(third))
-
-
-@helper
-def warm(array: Array) -> None:
-    """Pull (T, V, C) into cache in order. Memory is slow to serve the strides in which a task reads it."""
-    for t in range(array.shape[0]):
-        for v in range(array.shape[1]):
-            for c in range(0, array.shape[2], 64 // array.itemsize):
-                prefetch(array, (t, v, c))

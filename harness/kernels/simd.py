@@ -133,6 +133,17 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def touch(typing: Any, array: Any, index: Any) -> Any:
+    """Read `array[index]` for the sake of the cache. Unlike a prefetch, this is never dropped."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_locate(context, builder, signature, arguments)[0], cgutils.voidptr_t)
+        builder.load_atomic(pointer, "monotonic", align=1)  # an ordinary load would be optimised away
+
+    return types.void(array, index), emit
+
+
+@intrinsic
 def splat(typing: Any, number: Any) -> Any:
     """A number in every lane."""
     return vector(types.float32), lambda context, builder, signature, arguments: _broadcast(builder, arguments[0])

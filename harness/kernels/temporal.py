@@ -9,15 +9,15 @@ from numpy.lib.stride_tricks import as_strided
 from torch import Tensor
 from torch.nn import functional as F
 
-from harness.kernels.columns import add_to, rectify
+from harness.kernels.columns import rectify
 from harness.kernels.norm import Mode, Normaliser, as_rows
 from harness.kernels.products import matmul
-from harness.kernels.runtime import Array, helper, kernel, scratch, task, warm
-from harness.kernels.simd import LANES, fma, if_above, load, load_whole, splat, store
+from harness.kernels.runtime import Array, helper, kernel, scratch, task
+from harness.kernels.simd import LANES, fma, if_above, load, load_whole, prefetch, splat, store
 
-TAPS = 5
+TAPS, DILATIONS = 5, (1, 2)
 PAD = 4  # frames of zeros on either side: enough for dilation 2. After a ReLU, zeros also pad the max-pool.
-POOL, PLAIN = 2, 3  # branches 0 and 1 are the convolutions, with dilations 1 and 2
+POOL, PLAIN = 2, 3  # branches 0 and 1 are the convolutions
 
 
 class Branches(torch.autograd.Function):
@@ -55,32 +55,36 @@ def _padded(kernels: Tensor) -> Tensor:
 
 
 @helper
-def _activate(x: Array, affine: Array, branch: int, out: Array) -> None:
-    """A branch after its norm and ReLU, by [joint, padded frame, channel]."""
-    for t in range(x.shape[0]):
-        for c in range(0, x.shape[3], LANES):
+def _activate(x: Array, affine: Array, out: Array) -> None:
+    """One joint's first three branches after their norm and ReLU, by [branch, padded frame, channel]."""
+    for branch in range(PLAIN):
+        for c in range(0, x.shape[2], LANES):
             gain, offset = load(affine, (0, branch, c)), load(affine, (1, branch, c))
-            for v in range(x.shape[1]):
-                store(out, (v, PAD + t, c), rectify(fma(gain, load(x, (t, v, branch, c)), offset)))
+            for t in range(len(x)):
+                store(out, (branch, PAD + t, c), rectify(fma(gain, load(x, (t, branch, c)), offset)))
 
 
 @helper
 def _copy(source: Array, out: Array) -> None:
-    for t in range(source.shape[0]):
-        for v in range(source.shape[1]):
-            for c in range(0, source.shape[2], LANES):
-                store(out, (t, v, c), load(source, (t, v, c)))
+    for t in range(len(source)):
+        for c in range(0, source.shape[1], LANES):
+            store(out, (t, c), load(source, (t, c)))
+
+
+@helper
+def _fetch(x: Array, joint: int, branch: int) -> None:
+    """Ask for part of the next joint, so that it arrives while one branch of this joint is convolved."""
+    for t in range(branch, len(x) if joint + 1 < x.shape[1] else 0, len(DILATIONS)):
+        for at in range(0, x.shape[2] * x.shape[3], 64 // x.itemsize):
+            prefetch(x, (t, joint + 1, 0, at))
 
 
 @task
-def _convolve(series: Array, weights: Array, dilation: int, stride: int, out: Array) -> None:
-    """From [joint, padded frame, channel] to [frame, joint, channel]."""
-    frames, joints, channels = out.shape
-    joint, frame, channel = series.strides
-    start = series[:, PAD - dilation * (TAPS // 2) :]
-    windows = as_strided(start, (joints, TAPS, frames, channels), (joint, dilation * frame, stride * frame, channel))
-    for v in range(joints):
-        matmul(windows[v], weights, out[:, v], False)
+def _windows(series: Array, dilation: int, stride: int, frames: int, channels: int) -> Array:
+    """A padded series as [tap, output frame, channel]."""
+    frame, channel = series.strides
+    start = series[PAD - dilation * (TAPS // 2) :]
+    return as_strided(start, (TAPS, frames, channels), (dilation * frame, stride * frame, channel))
 
 
 @kernel
@@ -92,22 +96,22 @@ def _forward(x: Array, affine: Array, kernels: Array, stride: int, out: Array) -
 @task
 def _forward_body(x: Array, affine: Array, kernels: Array, stride: int, out: Array) -> None:
     frames, joints, _, channels = x.shape
-    active = scratch(joints, frames + 2 * PAD, channels)
-    warm(x.reshape(frames, joints, -1))
-    warm(out.reshape(len(out), joints, -1))
-    for branch in range(POOL):
-        _activate(x, affine, branch, active)
-        _convolve(active, kernels[branch], branch + 1, stride, out[:, :, branch])
-    _activate(x, affine, POOL, active)
-    for t in range(len(out)):
-        at = PAD + t * stride
-        for v in range(joints):
+    active = scratch(PLAIN, frames + 2 * PAD, channels)
+    for v in range(joints):
+        _activate(x[:, v], affine, active)
+        for branch, dilation in enumerate(DILATIONS):
+            _fetch(x, v, branch)
+            _fetch(out, v, branch)
+            windows = _windows(active[branch], dilation, stride, len(out), channels)
+            matmul(windows, kernels[branch], out[:, v, branch], False)
+        for t in range(len(out)):
+            at = PAD + t * stride
             for c in range(0, channels, LANES):
-                largest = load_whole(active, (v, at, c))
-                for other in (load_whole(active, (v, at - 1, c)), load_whole(active, (v, at + 1, c))):
+                largest = load_whole(active, (POOL, at, c))
+                for other in (load_whole(active, (POOL, at - 1, c)), load_whole(active, (POOL, at + 1, c))):
                     largest = if_above(other, largest, other, largest)
                 store(out, (t, v, POOL, c), largest)
-    _copy(x[::stride, :, PLAIN], out[:, :, PLAIN])
+        _copy(x[::stride, v, PLAIN], out[:, v, PLAIN])
 
 
 @kernel
@@ -122,48 +126,42 @@ def _backward(
 def _backward_body(
     x: Array, affine: Array, reversed_kernels: Array, stride: int, gradient: Array, d_x: Array, d_kernels: Array
 ) -> None:
-    frames, joints, _, channels = x.shape
-    active, d_out = scratch(joints, frames + 2 * PAD, channels), scratch(joints, frames + 2 * PAD, channels)
-    d_active = scratch(joints, frames + 2 * PAD, channels)
+    frames, joints, branches, channels = x.shape
+    active, d_out = scratch(PLAIN, frames + 2 * PAD, channels), scratch(branches, frames + 2 * PAD, channels)
+    d_active = scratch(PLAIN, frames + 2 * PAD, channels)
     d_strided = d_out[:, PAD : PAD + frames : stride]  # the frames that a stride skips stay zero
-    warm(x.reshape(frames, joints, -1))
-    warm(gradient.reshape(len(gradient), joints, -1))
-    warm(d_x.reshape(frames, joints, -1))
-    for branch in range(PLAIN):
-        _activate(x, affine, branch, active)
-        _copy(gradient[:, :, branch], d_strided.transpose(1, 0, 2))
-        if branch == POOL:
-            d_active[:] = 0
-            _unpool(active, d_out, stride, d_active)
-        else:
-            unpadded = d_active[:, PAD : PAD + frames, :channels].transpose(1, 0, 2)
-            _convolve(d_out, reversed_kernels[branch], branch + 1, 1, unpadded)
-            for v in range(joints):
-                for tap in range(TAPS):
-                    first = PAD + (branch + 1) * (tap - TAPS // 2)
-                    inputs = active[v : v + 1, first : first + frames : stride, :channels].transpose(0, 2, 1)
-                    matmul(inputs, d_strided[v : v + 1], d_kernels[branch, tap], v > 0)
-        for t in range(frames):
-            for v in range(joints):
+    for v in range(joints):
+        _activate(x[:, v], affine, active)
+        for branch in range(branches):
+            _copy(gradient[:, v, branch], d_strided[branch])
+        for branch, dilation in enumerate(DILATIONS):
+            for array in (x, gradient, d_x):
+                _fetch(array, v, branch)
+            windows = _windows(d_out[branch], dilation, 1, frames, channels)
+            matmul(windows, reversed_kernels[branch], d_active[branch, PAD : PAD + frames, :channels], False)
+            inputs = _windows(active[branch], dilation, stride, len(gradient), channels).transpose(0, 2, 1)
+            for tap in range(TAPS):
+                matmul(inputs[tap : tap + 1], d_strided[branch : branch + 1], d_kernels[branch, tap, :, 0:], v > 0)
+        _unpool(active[POOL], d_out[POOL], d_active[POOL])
+        for branch in range(PLAIN):
+            for t in range(frames):
                 for c in range(0, channels, LANES):
-                    at = (v, PAD + t, c)
+                    at = (branch, PAD + t, c)
                     passed = if_above(load_whole(active, at), splat(0), load_whole(d_active, at), splat(0))
                     store(d_x, (t, v, branch, c), passed)
-    _copy(gradient[:, :, PLAIN], d_strided.transpose(1, 0, 2))
-    _copy(d_out[:, PAD : PAD + frames].transpose(1, 0, 2), d_x[:, :, PLAIN])
+        _copy(d_out[PLAIN, PAD : PAD + frames], d_x[:, v, PLAIN])
 
 
 @helper
-def _unpool(active: Array, d_out: Array, stride: int, d_active: Array) -> None:
+def _unpool(active: Array, d_out: Array, d_active: Array) -> None:
     """Each output's gradient goes to the first of its largest inputs."""
     zero = splat(0)
-    for v in range(active.shape[0]):
-        for t in range(PAD, active.shape[1] - PAD, stride):
-            for c in range(0, active.shape[2], LANES):
-                before, here = load_whole(active, (v, t - 1, c)), load_whole(active, (v, t, c))
-                after, g = load_whole(active, (v, t + 1, c)), load_whole(d_out, (v, t, c))
-                to_after = if_above(after, if_above(here, before, here, before), g, zero)
-                to_here = if_above(here, before, g - to_after, zero)
-                add_to(d_active, (v, t - 1, c), g - to_after - to_here)
-                add_to(d_active, (v, t, c), to_here)
-                add_to(d_active, (v, t + 1, c), to_after)
+    for c in range(0, active.shape[1], LANES):
+        owed_before, owed_here = zero, zero
+        for t in range(PAD, len(active) - PAD + 1):
+            before, here = load_whole(active, (t - 1, c)), load_whole(active, (t, c))
+            after, g = load_whole(active, (t + 1, c)), load_whole(d_out, (t, c))
+            to_after = if_above(after, if_above(here, before, here, before), g, zero)
+            to_here = if_above(here, before, g - to_after, zero)
+            store(d_active, (t - 1, c), owed_before + (g - to_after - to_here))
+            owed_before, owed_here = owed_here + to_here, to_after

@@ -5,10 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from harness import kernels
-from harness.kernels.temporal import TAPS, Branches
+from harness.kernels.temporal import DILATIONS, TAPS, Branches
 from harness.models.layers import Norm, NormKind, Pointwise, kaiming
-
-DILATIONS = (1, 2)
 
 
 class TemporalUnit(nn.Module):
