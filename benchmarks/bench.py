@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,6 +16,10 @@ from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parents[1]
 Figures = dict[str, float]
+
+
+class Failed(Exception):
+    pass
 
 
 class Row(NamedTuple):
@@ -38,6 +44,7 @@ class Bench:
     peer: Path | None  # a checkout of Uason-Chen/CTR-GCN
     data: Path  # where the real datasets are
     rounds: int
+    deadline: float | None = None  # on the monotonic clock
 
     def start(self, *arguments: object, **variables: str) -> Callable[[], Ran]:
         """Start Python. The function returned waits for it."""
@@ -48,10 +55,18 @@ class Bench:
             process = subprocess.Popen(command, env=environment, cwd=self.folder, stdout=out, stderr=err)
 
         def wait() -> Ran:
+            alarm = threading.Timer(
+                self.deadline - time.monotonic() if self.deadline else 86_400, os.kill, (process.pid, signal.SIGKILL)
+            )
+            alarm.daemon = True
+            alarm.start()
             _, status, usage = os.wait4(process.pid, 0)
+            alarm.cancel()
             seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+            if self.deadline and time.monotonic() > self.deadline:
+                raise Failed("out of time")
             if process.returncode:
-                raise RuntimeError(f"{' '.join(command)} failed:\n{(log / 'err').read_text()[-2000:]}")
+                raise Failed(f"{' '.join(command)} failed:\n{(log / 'err').read_text()[-2000:]}")
             return Ran(seconds, usage.ru_maxrss / 1024, (log / "out").read_text())
 
         return wait

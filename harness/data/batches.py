@@ -69,4 +69,4 @@ class Batches:
     def _send(self, array: Tensor | NDArray[np.generic]) -> Tensor:
         """From pinned memory, a copy to a GPU does not wait for the work queued there."""
         tensor = torch.as_tensor(array)
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)

@@ -99,9 +99,7 @@ def prepare(source: Source, folder: Path, reader: Reader | None = None) -> Store
     say(f"Stored {writer.rows:,} clips." + (f" Left out: {kinds}; harness inspect lists them." * bool(kinds)))
     store = Store(folder)
     if source.exclude and not any(entry.kind == "excluded" for entry in skipped):
-        say(
-            f"Note: {source.exclude} names none of the clips. Put an id on each line, like {store.column('id')[0]}."
-        )
+        say(f"Note: {source.exclude} names none of the clips. Put an id on each line, like {store.column('id')[0]}.")
     return store
 
 

@@ -1,7 +1,7 @@
 """Numba kernels for the CPU: hand-written forward and backward passes of the layers' heavy steps.
 
 Each stands in for a few lines of torch in `harness.models`, which GPUs and other processors run instead.
-Results do not depend on the number of threads: each body is one task, and their sums are added in order.
+Each body is a task with sums of its own, which are then added in order, so a kernel's result is repeatable.
 """
 
 import os

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,6 +24,8 @@ _EDITION = f"{hashlib.sha256(_SOURCES).hexdigest()[:8]}x{LANES}"
 # OpenMP comes first because it shares torch's threads. A second pool would fight them for the cores.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
+_caller = threading.local()  # Numba's thread count is set for each calling thread
+
 # For functions that kernels call. Without reference counts, a view of an array costs nothing.
 helper = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 # The same for one task of a kernel, which may allocate.
@@ -43,14 +46,14 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _use_threads(count: int) -> None:
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != count:  # starting Numba's pool resets OpenMP's count
-        torch.set_num_threads(count)
+    if getattr(_caller, "threads", None) != count:
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+        torch.set_num_threads(count)  # starting Numba's pool resets OpenMP's count
+        _caller.threads = count
 
 
 def as_array(tensor: Tensor) -> Array:
-    """The same memory."""
-    tensor = tensor.detach()
+    """The same memory. Gradients must be off, as they are inside an autograd function."""
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 

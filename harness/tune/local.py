@@ -20,6 +20,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "MALLOC_ARENA_MAX": "1",  # trials run off the main thread, where `keep_freed_memory` would not reach
 }
 OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum; data reaches trials by memory map, not through it
 LONGEST_TEMP_FOLDER = 25  # Ray's sockets lie below it, and a socket's path has about 100 characters at most

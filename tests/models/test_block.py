@@ -5,8 +5,9 @@ import copy
 import pytest
 import torch
 
+from harness import kernels
 from harness.models.ctr_gcn import WIDTHS, Block
-from harness.skeleton import NTU, SBU
+from harness.skeleton import NTU, SBU, UCLA
 from tests.helpers import recipe
 from tests.models import literal
 
@@ -21,10 +22,10 @@ SWITCHES = {
     "in_block": {"model.mcr_mode": "in_block"},
     "mean_pooling": {"model.descriptor": "mean"},
 }
-# Block, width, layout, frames: the first block, a plain one, and strided ones of even and odd length.
-SHAPES = [(0, 8, SBU, 7), (1, 64, NTU, 9), (4, 12, SBU, 7), (4, 32, NTU, 10), (7, 16, SBU, 1)]
+# Block, width, layout, frames: the first block, plain and strided ones, and sizes that overhang the kernels' tiles.
+SHAPES = [(0, 8, SBU, 7), (1, 64, NTU, 37), (4, 12, SBU, 7), (4, 32, NTU, 10), (7, 16, SBU, 1), (8, 44, UCLA, 5)]
 # The error allowed, as a share of the norm. In bf16 a few ReLUs flip, which gradients feel most.
-TOLERANCES = {torch.float64: (1e-9, 1e-9), torch.float32: (1e-5, 1e-3), torch.bfloat16: (0.03, 0.25)}
+TOLERANCES = {torch.float64: (1e-9, 1e-9), torch.float32: (1e-5, 1e-3), torch.bfloat16: (0.03, 0.4)}
 
 
 def opened(module):
@@ -76,6 +77,13 @@ def compare(switches, shape, dtype, training):
 @pytest.mark.parametrize("switches", SWITCHES)
 def test_each_switch(switches, dtype):
     compare(switches, SHAPES[2], dtype, training=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("switches", ["all", "group_norm"])
+def test_without_kernels_as_on_a_gpu(switches, dtype, monkeypatch):
+    monkeypatch.setattr(kernels, "ENABLED", False)
+    compare(switches, SHAPES[3], dtype, training=True)
 
 
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])

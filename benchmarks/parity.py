@@ -1,0 +1,58 @@
+"""Whether a device, with some speed-ups, takes the same optimiser steps as the CPU."""
+
+import json
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+import torch
+
+from harness.config import GpuSpeedup, Recipe
+from harness.data.batches import Batches
+from harness.data.store import Store
+from harness.models.task import Task
+from harness.training.learner import Learner
+
+CHEAP: tuple[GpuSpeedup, ...] = ("resident_data", "fused_optimizer")
+SPEEDUPS: dict[str, tuple[GpuSpeedup, ...]] = {
+    "defaults": (),
+    "resident and fused": CHEAP,
+    "with graphs": (*CHEAP, "cuda_graphs"),
+    "with graphs and compile": (*CHEAP, "cuda_graphs", "compile"),
+}
+TOLERANCE = 0.06  # the kernels and plain torch differ by 0.015 on one CPU, as a few ReLUs flip
+LR = 1e-5  # small, or rounding errors would grow from step to step
+
+
+def disagreement(store: Store, device: torch.device, speedups: Collection[GpuSpeedup]) -> float:
+    """The distance between the two trained averages, as a share of how far the CPU's has moved.
+
+    In float32 and without DropPath, whose random numbers differ by device. Every shape recurs, so graphs replay.
+    """
+    torch.backends.cudnn.allow_tf32 = False
+    recipe = Recipe.model_validate(
+        {
+            "data": {"dataset": "any", "split": "xsub", "frames": 16},
+            "model": {"width": 16, "drop_path": 0},
+            "train": {"precision": "fp32"},
+        }
+    )
+
+    def weights(learner: Learner) -> torch.Tensor:
+        return torch.nn.utils.parameters_to_vector(learner.averages.networks[0.5].parameters()).detach().cpu()
+
+    def trained(device: torch.device, speedups: Collection[GpuSpeedup]) -> tuple[torch.Tensor, torch.Tensor]:
+        batches = Batches(store, recipe, device, resident="resident_data" in speedups)
+        task = Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=batches.slots)
+        learner = Learner(recipe, task, [0.5], device, speedups)
+        initial = weights(learner)
+        for step, group in enumerate(2 * list(batches.groups(store.rows("xsub", "train")[:64], None, epoch=1))):
+            learner.step(group, step, lr=LR * (1 + step))
+        return initial, weights(learner)
+
+    (initial, expected), (_, found) = trained(torch.device("cpu"), ()), trained(device, speedups)
+    return ((found - expected).norm() / (expected - initial).norm()).item()
+
+
+if __name__ == "__main__":
+    print(json.dumps(disagreement(Store(Path(sys.argv[1])), torch.device(sys.argv[2]), SPEEDUPS[sys.argv[3]])))

@@ -1,0 +1,49 @@
+"""What is particular to the kernels. tests/models/test_block.py checks them against the equations."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness import kernels
+from harness.kernels.columns import blend, moments
+from harness.models.graph import aggregate
+
+pytestmark = pytest.mark.skipif(not kernels.ENABLED, reason="the kernels need AVX2")
+
+
+@given(st.integers(1, 20), st.integers(1, 50))
+def test_bfloat16_rounds_as_torch_does_at_any_width(rows, columns):
+    x = torch.randn(2, rows, columns, generator=torch.Generator().manual_seed(columns)).bfloat16()
+    assert torch.equal(blend(x, np.float32(3), 0), (3 * x.float()).bfloat16())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_relu_does_not_hide_nan(dtype):
+    x = torch.tensor([[[torch.nan, -1, torch.inf]]], dtype=dtype)
+    torch.testing.assert_close(blend(x, np.float32(1), 0, relu=True), x.relu(), equal_nan=True)
+
+
+def test_a_large_mean_does_not_swamp_the_variance():
+    x = 1000 + 0.01 * torch.randn(2, 3000, 5)
+    np.testing.assert_allclose(moments(x)[1], x.double().var(dim=1, correction=0), rtol=1e-3)
+
+
+def test_tanh_over_its_whole_range():
+    """With one joint, one partition and a value of 1, the aggregation is tanh(first)."""
+    first = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([1e-20, -1e30])]).view(1, -1, 1, 1)
+    ones, expansion = torch.ones(first.shape[1], 1, 1, 1), torch.tensor([1.0, 0, 0]).view(1, 3, 1)
+    out = aggregate(first, 0 * first, 0 * first, expansion, ones[..., None], torch.zeros(1, 1))
+    torch.testing.assert_close(out.flatten(), first.flatten().tanh(), atol=1e-6, rtol=0)
+
+
+def test_the_narrower_vectors_of_avx2():
+    test = "tests/models/test_block.py::test_each_shape[block8-width44-all-torch.float32-train]"
+    narrow = os.environ | {"ATEN_CPU_CAPABILITY": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    done = subprocess.run([sys.executable, "-m", "pytest", test], env=narrow, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout

@@ -1,0 +1,48 @@
+"""What can be shown of the GPU path without a GPU, and with one, each speed-up against the CPU."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounter
+
+from benchmarks.parity import SPEEDUPS, TOLERANCE, disagreement
+from harness.data.batches import Batches
+from harness.models.task import Task
+from harness.training.learner import Learner
+from tests.helpers import recipe
+
+
+def learner_and_batches(store, device, speedups):
+    settings, task = recipe({"train.precision": "fp32"}), Task(**store.manifest.model_dump(), bodies=2)
+    return Learner(settings, task, [0.9], device, speedups), Batches(store, settings, device, resident=True)
+
+
+def test_a_step_never_reads_a_value_back(store, monkeypatch):
+    """The meta device has shapes and no values, so anything that would make a GPU wait raises."""
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)
+    autocast = torch.autocast
+    monkeypatch.setattr(torch, "autocast", lambda device, *more, **options: autocast("cpu", enabled=False))
+    learner, batches = learner_and_batches(store, torch.device("meta"), ())
+    [group] = batches.groups(np.arange(48), None, epoch=1)
+    assert learner.step(group, step=0, lr=0.1).is_meta
+    assert all(parameter in learner.optimizer.state for parameter in learner.network.parameters())
+
+
+def test_one_compiled_graph_serves_any_number_of_bodies(store, monkeypatch):
+    counter = CompileCounter()
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=counter, fullgraph=True))
+    compiled, batches = learner_and_batches(store, torch.device("cpu"), ["compile"])
+    plain, _ = learner_and_batches(store, torch.device("cpu"), [])
+    group = [batches.load(np.arange(start, start + 8)) for start in (0, 10, 13)]
+    assert len({len(batch.present) for batch in group}) == 3
+    results = [(torch.manual_seed(0), learner.step(group, 0, 0.01))[1] for learner in (compiled, plain)]
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("speedups", SPEEDUPS.values(), ids=SPEEDUPS)
+def test_a_gpu_trains_as_the_cpu_does(store, speedups):
+    assert disagreement(store, torch.device("cuda"), speedups) < TOLERANCE
