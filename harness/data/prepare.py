@@ -26,7 +26,7 @@ from harness.readers.base import MAX_FILE_BYTES, Clip, Damaged, Part, Reader, Sk
 from harness.terminal import say, stderr
 
 CHUNK_PARTS, CHUNK_BYTES = 64, 16 * 2**20
-BYTES_PER_WORKER = 32 * 2**20  # less is read sooner than a process starts
+BYTES_PER_WORKER = 128 * 2**20  # less is read sooner than a process starts
 BYTES_PER_PART = 2**16  # what opening or generating one costs, as if read
 
 

@@ -8,7 +8,7 @@ import codecs
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import njit, uint64
 from numpy.typing import NDArray
 
 from harness.readers.base import MAX_COORDINATE, Damaged, Points, mark_missing
@@ -56,7 +56,7 @@ def parse(content: bytes, file: str) -> list[Track]:
     return [Track(frames[row], points[row]) for row in rows]
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def _scan(text: Text, frames: NDArray[np.int64], ids: NDArray[np.int64], points: Points) -> tuple[int, ...]:
     """Fills the arrays. Returns their rows, then what was expected where the file departs from the format."""
     row = 0
@@ -101,17 +101,19 @@ def _next_line(text: Text, at: int) -> int:
 @njit(inline="always")
 def _count_fields(text: Text, at: int) -> tuple[int, int]:
     """How many more fields start on this line, and where it ends."""
-    fields = 0
-    while text[at] != NEWLINE:
-        fields += (text[at] <= SPACE) & (text[at + 1] > SPACE)
-        at += 1
+    rest, fields, after_space = text[at:], 0, False
+    for offset, byte in enumerate(rest):  # iterating spares a check of each index's sign
+        if byte == NEWLINE:
+            return fields, at + offset
+        fields += after_space & (byte > SPACE)
+        after_space = byte <= SPACE
     return fields, at
 
 
 @njit(inline="always")
 def _digits(text: Text, at: int, value: float) -> tuple[float, int]:
-    while ZERO <= text[at] <= NINE:
-        value = 10 * value + (text[at] - ZERO)
+    while ZERO <= text[uint64(at)] <= NINE:
+        value = 10 * value + (text[uint64(at)] - ZERO)
         at += 1
     return value, at
 
