@@ -39,6 +39,7 @@ def network(checkout: Path, npz: str, frames: int, tuned: bool, device: str, eva
 
     sys.path.insert(0, str(checkout))
     sys.modules["matplotlib"] = sys.modules["matplotlib.pyplot"] = MagicMock()  # imported, never used
+    np.random.rand = lambda count: np.random.random()  # its crop takes rand(1) for a number, as NumPy 2 does not
     from feeders.feeder_ntu import Feeder
     from model.ctrgcn import Model
 

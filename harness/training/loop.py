@@ -26,6 +26,7 @@ from harness.training.learner import Learner, learning_rate
 LOSS_CHECK_STEPS = 100  # reading the loss makes a GPU wait, so it is read only this often
 
 
+@np.errstate(all="ignore")  # an overflow ends in a loss or scores that are not finite, which is reported
 def train(trial: Trial, folder: TrialFolder, on_epoch: Callable[[Epoch], None], device: torch.device) -> None:
     """Train from the last checkpoint, if any, and publish the results. A failure leaves its cause in a file."""
     try:
@@ -36,8 +37,7 @@ def train(trial: Trial, folder: TrialFolder, on_epoch: Callable[[Epoch], None], 
         if history:
             on_epoch(history[-1])  # says where it resumes
         while len(history) < trial.recipe.train.epochs:
-            with np.errstate(all="ignore"):  # an overflow ends in a loss that is not finite, which is reported
-                history.append(run.epoch(len(history) + 1))
+            history.append(run.epoch(len(history) + 1))
             checkpoint.save(folder.checkpoint, run.learner, history)
             on_epoch(history[-1])
         run.save_results(folder)
