@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from harness.kernels.columns import add_to
+from harness.kernels.memory import empty, empty_like
 from harness.kernels.products import contract, matmul
 from harness.kernels.runtime import Array, helper, kernel, scratch, task
 from harness.kernels.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store, touch
@@ -27,7 +28,7 @@ class Aggregate(torch.autograd.Function):
         expansion = F.pad(expansion, (0, -expansion.shape[-1] % LANES))
         operands = [tensor.contiguous() for tensor in (first, second, shared, expansion, values, bias)]
         ctx.save_for_backward(*operands)
-        out = values.new_empty(*values.shape[:3], values.shape[4])
+        out = empty((*values.shape[:3], values.shape[4]), values.dtype)
         _forward(*operands, out)
         return out
 
@@ -38,7 +39,7 @@ class Aggregate(torch.autograd.Function):
         transposed = F.pad(expansion.mT, (0, -expansion.shape[1] % LANES)).contiguous()
         d_first, d_second, d_shared = torch.zeros_like(first), torch.zeros_like(second), torch.empty_like(shared)
         d_expansion, d_bias = torch.empty(bodies, *expansion.shape[:2], channels), torch.zeros(bodies, *bias.shape)
-        d_values = torch.empty_like(values)
+        d_values = empty_like(values)
         _backward(
             *operands, transposed, gradient.contiguous(), d_first, d_second, d_shared, d_expansion, d_values, d_bias
         )

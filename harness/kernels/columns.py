@@ -4,10 +4,10 @@ For a norm, the columns are channels. For statistics over time, they are joints 
 """
 
 import numpy as np
-import torch
 from numba import prange
 from torch import Tensor
 
+from harness.kernels.memory import empty_like
 from harness.kernels.runtime import Array, helper, kernel
 from harness.kernels.simd import LANES, Vector, fma, if_above, load, splat, store
 
@@ -33,7 +33,7 @@ def blend(
     """gain · x + offset + other_gain · other, then perhaps ReLU."""
     coefficients = np.empty((3, len(x), x.shape[2]), np.float32)
     coefficients[0], coefficients[1], coefficients[2] = gain, offset, other_gain
-    out = torch.empty_like(x)
+    out = empty_like(x)
     _blend(x, x[:0] if other is None else other, coefficients, relu, out)
     return out
 
@@ -44,7 +44,7 @@ def gradient_sums(
     """g, the gradient behind the ReLU whose output was `relu`, and the sums over rows of g and g · (x − centre)."""
     sums, centres = np.zeros((2, len(x), x.shape[2]), np.float32), np.empty((len(x), x.shape[2]), np.float32)
     centres[:] = centre
-    masked = gradient if relu is None else torch.empty_like(gradient)
+    masked = gradient if relu is None else empty_like(gradient)
     _gradient_sums(gradient, x[:0] if relu is None else relu, x, centres, masked, sums)
     return masked, sums
 

@@ -18,7 +18,8 @@ from harness.kernels.simd import LANES
 Array: TypeAlias = NDArray[Any]  # float32, or bfloat16 as uint16
 
 # Numba would notice a change only in a kernel's own file, and go on using code compiled from old helpers.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_HELPERS = ("simd.py", "runtime.py", "products.py", "columns.py")
+_SOURCES = b"".join(Path(__file__).with_name(name).read_bytes() for name in _HELPERS)
 _EDITION = f"{hashlib.sha256(_SOURCES).hexdigest()[:8]}x{LANES}"
 
 # OpenMP comes first because it shares torch's threads. A second pool would fight them for the cores.

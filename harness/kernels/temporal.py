@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from harness.kernels.columns import rectify
+from harness.kernels.memory import empty_like
 from harness.kernels.norm import Mode, Normaliser, as_rows
 from harness.kernels.products import matmul
 from harness.kernels.runtime import Array, helper, kernel, scratch, task
@@ -31,7 +32,7 @@ class Branches(torch.autograd.Function):
         ctx.norm = norm = Normaliser(as_rows(x), bias, weight, shift, None, mode)
         ctx.affine, ctx.stride = np.stack([norm.gain, norm.offset], axis=1).reshape(len(x), 2, PLAIN, -1), stride
         ctx.save_for_backward(x, kernels)
-        out = x.new_empty(x[:, ::stride].shape)
+        out = empty_like(x[:, ::stride])
         _forward(_quarters(x), ctx.affine, _padded(kernels.permute(0, 3, 2, 1)), stride, _quarters(out))
         return out
 
@@ -39,7 +40,7 @@ class Branches(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, kernels = ctx.saved_tensors
         reversed_kernels = _padded(kernels.permute(0, 3, 1, 2).flip(1))
-        d_normalised, d_kernels = torch.empty_like(x), torch.empty(len(x), *kernels.permute(0, 3, 2, 1).shape)
+        d_normalised, d_kernels = empty_like(x), torch.empty(len(x), *kernels.permute(0, 3, 2, 1).shape)
         operands = (_quarters(x), ctx.affine, reversed_kernels, ctx.stride, _quarters(gradient.contiguous()))
         _backward(*operands, _quarters(d_normalised), d_kernels)
         _, d_x, *small = ctx.norm.backward(as_rows(d_normalised), as_rows(x))

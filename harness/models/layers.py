@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from harness import kernels
 from harness.kernels.joints import ScaleJoints, TemporalMean, TemporalVariance
+from harness.kernels.linear import Linear
 from harness.kernels.norm import Mode, Normalise
 
 NormKind = Literal["batch", "group"]
@@ -36,6 +37,8 @@ class Pointwise(nn.Module):
 
     def unbiased(self, x: Tensor) -> Tensor:
         """For a next step that adds the bias itself, which saves a pass over the features each way."""
+        if kernels.handle(x):
+            return Linear.apply(x, self.weight)
         return F.linear(x, self.weight.to(x.dtype))
 
 
@@ -96,7 +99,7 @@ class Projection(nn.Module):
         self.norm = Norm(norm, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.project.unbiased(x[:, :: self.stride].contiguous()), self.project.bias)
+        return self.norm(self.project.unbiased(x[:, :: self.stride]), self.project.bias)
 
 
 def temporal_mean(x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from harness import kernels
 from harness.kernels.columns import blend, moments
+from harness.kernels.memory import Arena, empty
 from harness.models.graph import aggregate
 
 pytestmark = pytest.mark.skipif(not kernels.ENABLED, reason="the kernels need AVX2")
@@ -47,3 +48,20 @@ def test_the_narrower_vectors_of_avx2():
     narrow = os.environ | {"ATEN_CPU_CAPABILITY": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
     done = subprocess.run([sys.executable, "-m", "pytest", test], env=narrow, capture_output=True, text=True)
     assert "1 passed" in done.stdout, done.stdout
+
+
+@given(st.lists(st.tuples(st.integers(1, 3000), st.booleans()), max_size=30))
+def test_blocks_in_use_never_overlap_and_freed_ones_are_reused(requests):
+    arena, held = Arena(100_000), []
+    for size, free_oldest in requests:
+        held = held[free_oldest:]
+        held.append(arena.lend(size))
+        assert not any(np.shares_memory(held[-1], other) for other in held[:-1])
+    held.clear()
+    assert arena.lend(100_000) is not None
+
+
+def test_a_view_keeps_its_block():
+    view = empty((2**20,), torch.float32).fill_(1)[5:].view(torch.int32)
+    empty((2**20,), torch.float32).fill_(2)
+    assert (view.view(torch.float32) == 1).all()
