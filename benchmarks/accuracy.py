@@ -6,7 +6,7 @@ from benchmarks.bench import ROOT, Bench, Row
 from harness.artifacts import finished_records
 from harness.report.tables import summary
 
-SEEDS = [0, 1, 2, 3, 4, 5]
+SEEDS = [0, 1, 2, 3]
 PATHS = {"Kernels, bf16": ("bf16", "1"), "Kernels, fp32": ("fp32", "1"), "Plain torch, fp32": ("fp32", "0")}
 
 

@@ -41,7 +41,7 @@ def epoch_figures(output: Path, ran: Ran) -> Figures:
 
 def ours(bench: Bench, store: Path, *overrides: str, **variables: str) -> Figures:
     output = bench.new_output()
-    ran = bench.python(*launch_arguments(store, output, "train.epochs=3", "--serial", *overrides), **variables)
+    ran = bench.python(*launch_arguments(store, output, "train.epochs=4", "--serial", *overrides), **variables)
     return epoch_figures(output, ran)
 
 
