@@ -11,7 +11,7 @@ from benchmarks import accuracy, preparation, studies, training
 from benchmarks.bench import Bench, print_rows
 from harness.machine import usable_cores
 
-WITH_PEER = (training.training, training.evaluation, preparation.preparation, studies.full_grid)
+WITH_PEER = (training.training, training.two_people, training.evaluation, preparation.preparation, studies.full_grid)
 ALONE = (training.models, training.sharing, studies.tune, studies.commands, accuracy.accuracy)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in WITH_PEER + ALONE}
 

@@ -82,7 +82,15 @@ def probe(bench: Bench, job: str, trial: Path) -> Figures:
 
 
 def training(bench: Bench) -> Iterator[Row]:
-    for frames, clips, all_mutual in ((64, 128, False), (150, 64, False), (64, 96, True)):
+    return _beside_peer(bench, all_mutual=False, sizes=((64, 128), (150, 64)))
+
+
+def two_people(bench: Bench) -> Iterator[Row]:
+    return _beside_peer(bench, all_mutual=True, sizes=((64, 96),))
+
+
+def _beside_peer(bench: Bench, all_mutual: bool, sizes: tuple[tuple[int, int], ...]) -> Iterator[Row]:
+    for frames, clips in sizes:
         store, setting = make_store(bench, clips, 4, all_mutual), f"data.frames={frames}"
         sides = {
             "ours": functools.partial(ours, bench, store, *CTR_GCN, setting),
@@ -96,7 +104,7 @@ def training(bench: Bench) -> Iterator[Row]:
             yield speed_row("The same; peer at its best", found["ours"], found["tuned"])
         mine, other = found["ours"]["MiB"], found["shipped"]["MiB"]
         yield Row(
-            "Peak memory of the process; peer as shipped", f"{mine:,.0f} MiB", f"{other:,.0f}", f"{mine / other:.0%}"
+            "Peak memory of the process; peer as shipped", f"{mine:,.0f} MiB", f"{other:,.0f}", f"{mine / other:.1%}"
         )
 
 
