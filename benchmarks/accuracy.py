@@ -14,7 +14,12 @@ def accuracy(bench: Bench) -> Iterator[Row]:
     for path, (precision, kernels) in PATHS.items():
         output = bench.new_output()
         overrides = [f"datasets.sbu.source={bench.data / 'sbu'}", f"output={output}", f"train.precision={precision}"]
-        grid = ["experiments=null", "data.stream=joint", f"experiments.seeds.grid.train.seed={SEEDS}"]
+        grid = [
+            "train.epochs=30",
+            "experiments=null",
+            "data.stream=joint",
+            f"experiments.seeds.grid.train.seed={SEEDS}",
+        ]
         study = ("-m", "harness.launch", ROOT / "configs/sbu_fold1.yaml", *overrides, *grid, "--json")
         top1 = [result["top1"] for result in bench.python(*study, HARNESS_KERNELS=kernels).json()["results"]]
         losses = [sum(e.loss for e in record.history[-5:]) / 5 for record in finished_records(output).values()]

@@ -68,7 +68,7 @@ def _as_npz(folder: Path) -> Path:
 
 
 def speed_row(work: str, mine: Figures, other: Figures, figure: str = "clips/s") -> Row:
-    return Row(work, f"{mine[figure]:,.1f} clips/s", f"{other[figure]:,.1f}", f"{mine[figure] / other[figure]:.1f}×")
+    return Row(work, f"{mine[figure]:,.1f} clips/s", f"{other[figure]:,.1f}", f"{mine[figure] / other[figure]:.2f}×")
 
 
 def _trained(bench: Bench, store: Path, *overrides: str) -> Path:

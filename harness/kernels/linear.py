@@ -29,7 +29,7 @@ class Linear(torch.autograd.Function):
 
 def _summed_products(left: Tensor, right: Tensor) -> Tensor:
     """leftᵀ @ right. The result is small and the sum long, so the threads share out the sum."""
-    threads = torch.get_num_threads()
+    threads = max(2, torch.get_num_threads())  # torch takes a slow path for a batch of one
     even = len(left) - len(left) % threads
     shares = left[:even].view(threads, -1, left.shape[1]).mT @ right[:even].view(threads, -1, right.shape[1])
     total = shares.sum(dim=0, dtype=torch.float32)

@@ -20,6 +20,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that a relative path in the environment means what it did at the launch
     "MALLOC_ARENA_MAX": "1",  # trials run off the main thread, where `keep_freed_memory` would not reach
 }
 OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum; data reaches trials by memory map, not through it
