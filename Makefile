@@ -25,5 +25,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-with-extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dashboards,dev]'
+	$(BIN)/pip install --editable '.[cloud,dashboards,search,dev]'
 	touch $@ .venv/.installed

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks.bench import ROOT, Bench, Row
-from harness.artifacts import finished_records
+from harness.artifacts import Inventory
 from harness.report.tables import summary
 
 SEEDS = [0, 1, 2, 3]
@@ -22,5 +22,5 @@ def accuracy(bench: Bench) -> Iterator[Row]:
         ]
         study = ("-m", "harness.launch", ROOT / "configs/sbu_fold1.yaml", *overrides, *grid, "--json")
         top1 = [result["top1"] for result in bench.python(*study, HARNESS_KERNELS=kernels).json()["results"]]
-        losses = [sum(e.loss for e in record.history[-5:]) / 5 for record in finished_records(output).values()]
+        losses = [sum(e.loss for e in record.history[-5:]) / 5 for record in Inventory(output).records.values()]
         yield Row(f"{path}, {len(SEEDS)} seeds", f"top-1 {summary(top1)}, training loss {summary(losses)}")

@@ -9,6 +9,7 @@ import torch
 
 from harness.config import GpuSpeedup, Recipe
 from harness.data.batches import Batches
+from harness.data.cache import Decoded
 from harness.data.store import Store
 from harness.models.task import Task
 from harness.training.learner import Learner
@@ -42,7 +43,9 @@ def disagreement(store: Store, device: torch.device, speedups: Collection[GpuSpe
         return torch.nn.utils.parameters_to_vector(learner.averages.networks[0.5].parameters()).detach().cpu()
 
     def trained(device: torch.device, speedups: Collection[GpuSpeedup]) -> tuple[torch.Tensor, torch.Tensor]:
-        batches = Batches(store, recipe, device, resident="resident_data" in speedups)
+        batches = Batches(
+            Decoded(store.folder, store.manifest.fingerprint), recipe, device, resident="resident_data" in speedups
+        )
         task = Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=batches.slots)
         learner = Learner(recipe, task, [0.5], device, speedups)
         initial = weights(learner)

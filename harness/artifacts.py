@@ -1,29 +1,33 @@
 """A trial's identity and its files.
 
-A trial works in `<output>/unfinished/<name>` and moves to `<output>/trials/<name>` in one rename, so
-`trials` holds only finished work. A finished trial that has to make way moves to `<output>/replaced`.
+A trial works in `<output>/unfinished/<name>` and its results then move to `<output>/trials/<name>`, where
+`trial.json` marks them whole. A finished trial that has to make way moves to `<output>/replaced`.
 """
 
 import ast
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from harness.config import GpuSpeedup, Recipe
 from harness.errors import HarnessError, require_known_version
-from harness.files import write_text
+from harness.files import Location, files_in, move_folder, remove_tree, write_text
 
 VERSION = 1
+RECORD = "trial.json"
+MIXED_CODE = "mixed"  # the fingerprint of a trial that one version of the code began and another continued
 TRAINING_CODE = ("config.py", "skeleton.py", "features.py", "data/batches.py", "kernels", "models", "training")
 
 Side = Literal["test", "validation"]
+Versioned = TypeVar("Versioned", bound=BaseModel)
 
 
 def digest(value: Any) -> str:
@@ -58,18 +62,20 @@ class Trial(BaseModel):
 
     recipe: Recipe
     decays: tuple[float, ...]  # the first one's files have the plain names
-    store: Path
+    store: Location
     fingerprint: str  # of the store's content
     hard_classes: tuple[int, ...] = ()  # empty for uniform sampling
     hard_weight: float = 1.0
     held_out: tuple[int, ...] = ()  # rows of the training split that are kept for validation
+    tested: bool = True  # a search's candidates never see the test split
     evaluate_every: int = 1
     gpu_speedups: tuple[GpuSpeedup, ...] = ()
 
     @property
     def name(self) -> str:
         sampling = [self.hard_classes, self.hard_weight] if self.hard_classes else None
-        identity = digest([recipe_identity(self.recipe), self.fingerprint, sampling, self.held_out])
+        candidate = [] if self.tested else [self.decays]  # a search judges each decay on its own
+        identity = digest([recipe_identity(self.recipe), self.fingerprint, sampling, self.held_out, *candidate])
         return f"{self.recipe.model.name}-{self.recipe.data.stream}-{identity[:10]}"
 
     @property
@@ -103,6 +109,8 @@ class Epoch(BaseModel):
     loss: float
     train_top1: float
     top1: dict[float, float]  # by EMA decay; empty in epochs without an evaluation
+    gates: dict[str, float] = {}  # MJA's γ and MCR's δ in each block
+    ended: float = 0  # Unix time
 
 
 class Record(BaseModel):
@@ -122,59 +130,125 @@ class Record(BaseModel):
         return train.epochs * train.steps_per_epoch(self.train_clips)
 
 
+class Checkpoint(NamedTuple):
+    """What a checkpoint's name says of it, so that planning need not open it."""
+
+    epoch: int
+    code: str
+    checksum: int
+
+    @property
+    def name(self) -> str:
+        return f"epoch{self.epoch:04}-{self.code}-{self.checksum:08x}.pt"
+
+
+def checkpoints_among(names: Iterable[str]) -> list[Checkpoint]:
+    """The latest comes last."""
+    matches = (re.fullmatch(r"epoch(\d+)-(\w+)-([0-9a-f]{8})\.pt", name) for name in names)
+    return sorted(Checkpoint(int(match[1]), match[2], int(match[3], 16)) for match in matches if match)
+
+
 @dataclass(frozen=True)
 class TrialFolder:
-    output: Path
+    output: Location
     name: str
 
     @property
-    def finished(self) -> Path:
+    def finished(self) -> Location:
         return self.output / "trials" / self.name
 
     @property
-    def unfinished(self) -> Path:
+    def unfinished(self) -> Location:
         return self.output / "unfinished" / self.name
 
     @property
-    def checkpoint(self) -> Path:
-        return self.unfinished / "checkpoint.pt"
+    def results(self) -> Location:
+        """Where the files gather that `publish` moves."""
+        return self.unfinished / "results"
 
     @property
-    def failure(self) -> Path:
+    def failure(self) -> Location:
         return self.unfinished / "error.txt"
 
-    @property
-    def order(self) -> Path:
-        """The Trial as JSON, for the process that is to run it."""
-        return self.unfinished / "order.json"
+    def checkpoints(self) -> list[Checkpoint]:
+        return checkpoints_among(files_in(self.unfinished))
 
     def record(self) -> Record | None:
         """None unless the trial has finished."""
-        path = self.finished / "trial.json"
-        if not path.exists():
-            return None
-        try:
-            content = json.loads(path.read_bytes())
-            require_known_version(str(path), content["version"], VERSION)
-            return Record.model_validate(content)
-        except (ValueError, KeyError, TypeError):
-            raise HarnessError(f"{path} is damaged. Restore it, or move its folder away to retrain.") from None
+        return read_versioned(self.finished / RECORD, Record, "move its folder away to retrain")
 
     def publish(self, record: Record) -> None:
-        """Declare the trial finished, with the files that it wrote into `unfinished`."""
-        write_text(self.unfinished / "trial.json", record.model_dump_json())
-        if self.finished.exists():
-            self.finished.rename(self._vacant(f"replaced/{self.name}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"))
-        self.unfinished.rename(self._vacant(f"trials/{self.name}"))
-        for spent in (self.checkpoint, self.order):
-            (self.finished / spent.name).unlink(missing_ok=True)
-
-    def _vacant(self, relative: str) -> Path:
-        path = self.output / relative
-        path.parent.mkdir(exist_ok=True)
-        return path
+        """Declare the trial finished."""
+        write_text(self.results / RECORD, record.model_dump_json())
+        if files_in(self.finished):
+            set_aside(self.output, self.finished, RECORD)
+        move_folder(self.results, self.finished, RECORD)
+        remove_tree(self.unfinished)
 
 
-def finished_records(output: Path) -> dict[str, Record]:
-    folders = [TrialFolder(output, path.parent.name) for path in output.glob("trials/*/trial.json")]
-    return {folder.name: record for folder in folders if (record := folder.record())}
+class Order(BaseModel):
+    """All that a process needs in order to run a trial."""
+
+    trial: Trial
+    output: Location
+    label: str = ""  # its cell, for people
+    keep_old: bool = False  # whether to continue from a checkpoint that other code wrote
+
+    @property
+    def folder(self) -> TrialFolder:
+        return TrialFolder(self.output, self.trial.name)
+
+    def settings(self) -> dict[str, str | float | bool]:
+        """For tables, which take only flat strings, numbers and booleans."""
+        recipe = {
+            key: str(value) if isinstance(value, list) else value for key, value in self.trial.recipe.flat().items()
+        }
+        return {"cell": self.label, "trial": self.trial.name} | recipe
+
+
+def set_aside(output: Location, folder: Location, marker: str) -> None:
+    move_folder(folder, output / "replaced" / f"{folder.name}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}", marker)
+
+
+def read_versioned(path: Location, model: type[Versioned], remedy: str) -> Versioned | None:
+    """A JSON file whose model has its format's version as a default. None if there is no such file."""
+    try:
+        content = json.loads(path.read_bytes())
+        require_known_version(str(path), content["version"], model.model_fields["version"].default)
+        return model.model_validate(content)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise HarnessError(f"{path} is damaged. Restore it, or {remedy}.") from None
+
+
+class Inventory:
+    """The trials below an output folder."""
+
+    def __init__(self, output: Location) -> None:
+        self.output = output
+        self.records: dict[str, Record] = {}
+        self._whole: set[str] = set()
+        for name, files in _by_folder(output / "trials").items():
+            self._add(name, files)
+        unfinished = {name: checkpoints_among(files) for name, files in _by_folder(output / "unfinished").items()}
+        self.latest_checkpoints = {name: found[-1] for name, found in unfinished.items() if found}
+
+    def reload(self, name: str) -> None:
+        self._add(name, files_in(TrialFolder(self.output, name).finished))
+
+    def whole(self, name: str) -> Record | None:
+        """The record of a trial that has finished, and still has its files."""
+        return self.records[name] if name in self._whole else None
+
+    def _add(self, name: str, files: list[str]) -> None:
+        if RECORD in files and (record := TrialFolder(self.output, name).record()):
+            self.records[name] = record
+            self._whole |= {name} if set(record.trial.result_files()) <= set(files) else set()
+
+
+def _by_folder(root: Location) -> dict[str, list[str]]:
+    folders: dict[str, list[str]] = {}
+    for folder, _, file in (path.partition("/") for path in files_in(root)):
+        folders.setdefault(folder, []).append(file)
+    return folders

@@ -8,6 +8,14 @@ class HarnessError(Exception):
     """Its message names the file or key, the cause and the remedy."""
 
 
+class BadRecipe(HarnessError):
+    """A training that cannot succeed with its settings."""
+
+
+class Unreachable(HarnessError):
+    """Storage that does not answer now, and may later."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The second half of an error about an unknown name: the nearest valid one, else the choices."""
     choices = list(valid)

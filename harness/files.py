@@ -1,57 +1,128 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, on a disk or in a bucket."""
 
+import errno
 import os
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Annotated, Any
 
-from filelock import FileLock, Timeout
+from pydantic import PlainSerializer, PlainValidator
 
+from harness.bucket import SCHEME, BucketPath
 from harness.errors import HarnessError
 
 
+def location(given: Any) -> Path | BucketPath:
+    if isinstance(given, BucketPath):
+        return given
+    if isinstance(given, bool) or not isinstance(given, str | int | Path) or given == "":
+        raise ValueError(f"should be a path or an s3:// address, not {given!r:.60}")
+    address = re.fullmatch(r"([a-zA-Z][\w+.-]+):/+(.*)", str(given), re.DOTALL)
+    if not address:
+        return Path(str(given)).expanduser()
+    parts = [part for part in address[2].split("/") if part]
+    if address[1].lower() != "s3":
+        raise ValueError(
+            f"{given}: only paths and s3:// addresses are supported. Mount that storage, and give the path"
+        )
+    if len(parts) < 2 or {".", ".."} & set(parts) or not re.fullmatch(r"[\w.-]+", parts[0], re.ASCII):
+        raise ValueError(f"{given} should be a folder in a bucket, such as {SCHEME}my-bucket/studies/first")
+    return BucketPath("/".join(parts))
+
+
+Location = Annotated[Path | BucketPath, PlainValidator(location), PlainSerializer(str, return_type=str)]
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden path to write to, which replaces `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left behind. The caller must be the folder's only writer."""
-    for partial in folder.glob(".*.partial"):
-        partial.unlink()
-
-
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Refuse a folder that a living process is writing to. One made here goes again if nothing is written."""
-    if folder.is_file():
-        raise HarnessError(f"{folder} is a file. Name a folder to write to.")
-    made = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise HarnessError(f"Another process is writing to {folder}. Wait for it, or stop it.") from None
-    with lock:
-        remove_partials(folder)
+def atomic(path: Location) -> Iterator[Path]:
+    """Yield a hidden local path to write to, which replaces `path` only if the block succeeds."""
+    folder = path.parent if isinstance(path, Path) else Path(tempfile.gettempdir())
+    partial = folder / f".{path.name}.{uuid.uuid4().hex[:8]}.partial"
+    with _naming_a_full_disk(path, folder):
+        folder.mkdir(parents=True, exist_ok=True)
         try:
-            yield
+            yield partial
+            if isinstance(path, BucketPath):
+                path.upload(partial)
+            else:
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+                partial.replace(path)
         finally:
-            if made and {path.name for path in folder.iterdir()} <= {".lock"}:
-                shutil.rmtree(folder)
+            partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+@contextmanager
+def _naming_a_full_disk(path: Location, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise HarnessError(
+            f"The disk of {folder} is full, so {path.name} was not written. What was there is intact. "
+            "Free some space, and run the same command again."
+        ) from None
+
+
+def write_bytes(path: Location, content: bytes | memoryview) -> None:
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(content)
+
+
+def write_text(path: Location, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def extend(path: Location, content: bytes, written: int) -> None:
+    """Grow a file that holds the first `written` bytes. A program that has it open sees the rest arrive."""
+    if isinstance(path, BucketPath) or not written:
+        write_bytes(path, content)
+    else:
+        with _naming_a_full_disk(path, path.parent), path.open("ab") as file:
+            file.write(content[written:])
+
+
+def readable(path: Location) -> Any:
+    """What pyarrow can open."""
+    return path.reader() if isinstance(path, BucketPath) else path
+
+
+def files_in(folder: Location) -> list[str]:
+    """Every file below, by its relative path."""
+    if isinstance(folder, BucketPath):
+        return sorted(folder.listing())
+    found = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
+    return sorted(path.relative_to(folder).as_posix() for path in found)
+
+
+def remove_tree(folder: Location) -> None:
+    if isinstance(folder, BucketPath):
+        folder.remove_tree()
+    else:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+
+
+def move_folder(source: Location, target: Location, marker: str) -> None:
+    """A bucket cannot rename. There, a folder with its `marker` is whole, and at any moment one of the two has it."""
+    if isinstance(source, BucketPath) and isinstance(target, BucketPath):
+        for name in sorted(source.listing(), key=lambda name: name == marker):
+            (source / name).copy_to(target / name)
+        (source / marker).unlink(missing_ok=True)
+        source.remove_tree()
+    else:
+        assert isinstance(source, Path) and isinstance(target, Path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.rename(target)
+
+
+def remove_partials(folder: Location) -> None:
+    """Delete what killed writers left behind. The caller must be the folder's only writer."""
+    for partial in folder.glob(".*.partial") if isinstance(folder, Path) else ():
+        partial.unlink(missing_ok=True)

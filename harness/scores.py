@@ -1,7 +1,6 @@
 """Scores: a model's class probabilities for a set of clips, and their Parquet file."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from harness import metrics
 from harness.errors import HarnessError, require_known_version
-from harness.files import atomic
+from harness.files import Location, atomic, readable
 
 VERSION = 1
 
@@ -32,16 +31,16 @@ class Scores:
         order = np.argsort(self.ids)
         return type(self)(self.ids[order], self.labels[order], self.probabilities[order])
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Location) -> None:
         rows = pa.FixedSizeListArray.from_arrays(self.probabilities.ravel(), self.probabilities.shape[1])
         columns = {"id": self.ids, "label": self.labels, "probabilities": rows}
         with atomic(path) as partial:
             pq.write_table(pa.table(columns, metadata={"harness.version": str(VERSION)}), partial)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Location) -> Self:
         try:
-            table = pq.ParquetFile(path).read()
+            table = pq.ParquetFile(readable(path)).read()
         except (OSError, pa.ArrowInvalid) as error:
             raise HarnessError(
                 f"{path} cannot be read ({error}). Restore it, or move its trial's folder away to retrain."

@@ -3,6 +3,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from harness.data.prepare import Source, prepare
@@ -18,6 +19,14 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HARNESS_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    """A serial launch sets them."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

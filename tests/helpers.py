@@ -2,17 +2,24 @@
 
 import csv
 import json
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 from harness import launch as launcher
-from harness.artifacts import Trial
+from harness.artifacts import Order, Trial, TrialFolder
+from harness.cli.app import app
 from harness.config import Recipe
+from harness.data.cache import Decoded
 from harness.data.prepare import Source, prepare
 from harness.readers.synthetic import Synthetic
+from harness.training.loop import train
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 TINY = {
@@ -32,6 +39,35 @@ def trial(store, changes=None, **fields):
     return Trial(**{"recipe": settings, "decays": (settings.train.ema,)} | place | fields)
 
 
+def run(made, output, on_epochs=lambda epochs: None, **fields):
+    """Train a trial here. Returns its folder."""
+    order = Order(trial=made, output=output, **fields)
+    train(order, on_epochs, torch.device("cpu"))
+    return order.folder
+
+
+def interrupt(made, output, after, **fields):
+    """Train a trial up to an epoch."""
+
+    def stop(epochs):
+        if epochs[-1].epoch >= after:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(made, output, stop, **fields)
+    return TrialFolder(output, made.name)
+
+
+def weights(output):
+    """The content of every finished trial's weights, by path."""
+    files = sorted(output.glob("trials/*/model*.safetensors"))
+    return {str(f.relative_to(output)): {k: v.numpy().tobytes() for k, v in load_file(f).items()} for f in files}
+
+
+def decoded(store):
+    return Decoded(store.folder, store.manifest.fingerprint)
+
+
 def write_study(folder, store=None, **sections):
     dataset = {"store": str(store.folder)} if store else {"format": "synthetic", "source": "subjects=6"}
     document = {"output": str(folder / "out"), "datasets": {"toy": dataset}, "recipe": TINY} | sections
@@ -49,6 +85,30 @@ def launch_json(study, *arguments):
     result = launch(study, "--json", *arguments)
     assert result.exit_code == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def harness(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def status(study):
+    return json.loads(harness("status", study, "--json").stdout)
+
+
+def curves(run):
+    """What TensorBoard's own reader finds in a run's folder: (step, value) pairs by tag, with nothing purged."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(run), purge_orphaned_data=False).Reload()
+    return {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def until(condition, seconds=120, pause=0.1):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(pause)
+    return found
 
 
 def result_rows(output):

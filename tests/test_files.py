@@ -1,7 +1,8 @@
 import pytest
 
 from harness.errors import HarnessError
-from harness.files import atomic, sole_writer
+from harness.files import atomic
+from harness.locks import sole_writer
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.conventions import JsonOption, new_app, plain_errors
+from harness.cli.conventions import JsonOption, OverridesArgument, new_app, parse_location, plain_errors
 
 app = new_app(help="Skeleton-based action recognition. To run a study: python -m harness.launch CONFIG")
 
-StoreArgument = Annotated[Path, typer.Argument(metavar="STORE", help="The store's folder.")]
+StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder, on a disk or at s3://.")]
 
 
 @app.command()
@@ -26,7 +26,7 @@ def prepare(
         from harness.cli.stores import show_store
         from harness.data.prepare import Source, prepare
 
-        show_store(prepare(Source(format, source, exclude, skip_bad), store), as_json)
+        show_store(prepare(Source(format, source, exclude, skip_bad), parse_location(store)), as_json)
 
 
 @app.command()
@@ -36,4 +36,17 @@ def inspect(store: StoreArgument, as_json: JsonOption = False) -> None:
         from harness.cli.stores import show_store
         from harness.data.store import Store
 
-        show_store(Store(store), as_json)
+        show_store(Store(parse_location(store)), as_json)
+
+
+@app.command()
+def status(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or its output folder.")],
+    overrides: OverridesArgument = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show each trial's state, epoch, top-1 and time left."""
+    with plain_errors():
+        from harness.cli.status import output_of, show_status
+
+        show_status(output_of(parse_location(study), overrides or []), as_json)

@@ -1,16 +1,23 @@
 """What every command does alike."""
 
 import json
+import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from harness.errors import HarnessError
 from harness.terminal import say
 
+if TYPE_CHECKING:
+    from harness.files import Location
+
+OverridesArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=10.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
@@ -18,9 +25,15 @@ def new_app(**settings: Any) -> typer.Typer:
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True, **settings)
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"Note: {record.getMessage()}", style="yellow")
+
+
 @contextmanager
 def plain_errors(if_interrupted: str = "Interrupted.") -> Iterator[None]:
     """A user's mistake, a refusal by the system or an interruption ends in a message, not a traceback."""
+    logging.getLogger("harness").handlers = [_Notes()]
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
@@ -32,6 +45,15 @@ def plain_errors(if_interrupted: str = "Interrupted.") -> Iterator[None]:
         raise typer.Exit(130) from None
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def parse_location(text: str) -> "Location":
+    from harness.files import location
+
+    try:
+        return location(text)
+    except ValueError as error:
+        raise HarnessError(str(error)) from None
 
 
 def print_json(document: Any) -> None:

@@ -26,6 +26,7 @@ def show_plan(state: State, estimate: Estimate | None, as_json: bool) -> None:
             "cells": [cell.label for cell in cells],
             "decays": plan.decays(key),
             "after_baselines": key.weighted and bool(plan.baselines(key.benchmark)),
+            "after_search": state.awaits_search(key),
             "status": "pending" if key in pending else "finished",
             "hours": estimate and estimate.trainings.get(key),
             "recipe": cells[0].recipe.model_dump(),
@@ -48,6 +49,13 @@ def show_plan(state: State, estimate: Estimate | None, as_json: bool) -> None:
         for (key, cells), training in zip(plan.trainings.items(), trainings, strict=True)
     ]
     print_table(", ".join(map(str, plan.benchmarks)), ("Cells", "Training", "EMA", "Status"), rows, labels=4)
+    for cell in plan.searches.values():
+        if state.awaits_search(cell.key):
+            search = plan.search(cell)
+            count, varied = search.size(cell.recipe), ", ".join(search.ranges)
+            stdout.print(
+                f"\n{cell.search_label} waits for a search of {count} candidates over {varied}", soft_wrap=True
+            )
     stdout.print("\n{cells} cells, {trainings} trainings, {pending} pending".format(**_counts(state)))
     if estimate:
         stdout.print(f"About {_duration(estimate.hours)} on this machine")

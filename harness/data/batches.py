@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.config import Recipe
-from harness.data.cache import mapped_points
-from harness.data.store import Store
+from harness.data.cache import Decoded
 from harness.features import Draws, Features
 
 Rows = NDArray[np.int64]
@@ -23,11 +22,11 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    def __init__(self, store: Store, recipe: Recipe, device: torch.device, resident: bool = False) -> None:
+    def __init__(self, store: Decoded, recipe: Recipe, device: torch.device, resident: bool = False) -> None:
         """With `resident`, all coordinates are copied to the device once, instead of a batch at a time."""
         self.train, self.device = recipe.train, device
         self.features = Features(store.manifest.layout, recipe.data, recipe.augment, device)
-        self.points = torch.from_numpy(mapped_points(store)).to(device if resident else "cpu")
+        self.points = torch.from_numpy(store.poses).to(device if resident else "cpu")
         self.labels, self.bodies, self.frames = (
             store.column(name).astype(np.int64) for name in ("label", "bodies", "frames")
         )

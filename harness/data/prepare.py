@@ -19,7 +19,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from harness.artifacts import code_fingerprint, digest
 from harness.data.store import FILE, Manifest, Origin, Store, encode, writing
 from harness.errors import HarnessError
-from harness.files import atomic, sole_writer
+from harness.files import Location, atomic
+from harness.locks import sole_writer
 from harness.machine import usable_cores
 from harness.readers import reader_for
 from harness.readers.base import MAX_FILE_BYTES, Clip, Damaged, Part, Reader, Skipped, drop_empty
@@ -66,11 +67,11 @@ class Chunk(NamedTuple):
     skipped: list[Skipped]
 
 
-def prepare(source: Source, folder: Path, reader: Reader | None = None) -> Store:
+def prepare(source: Source, folder: Location, reader: Reader | None = None) -> Store:
     """Make the store, unless it is up to date. An earlier store stays in place until the new one is whole."""
     reader = reader or source.open()
     with sole_writer(folder):
-        if (folder / FILE).exists():
+        if (folder / FILE).is_file():
             if source.is_prepared(reader, store := Store(folder)):
                 return store
             if (other := store.manifest.origin.format) != source.format:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from harness.errors import HarnessError, require_known_version
+from harness.files import Location, readable
 from harness.readers.base import Clip, Skipped
 from harness.skeleton import Layout
 
@@ -109,12 +110,12 @@ def writing(path: Path, manifest: Manifest) -> Iterator[Writer]:
 class Store:
     """Opening one reads only its footer."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder = folder.parent if folder.name == FILE and folder.is_file() else folder
         if not (folder / FILE).is_file():
             raise HarnessError(f"{folder} is not a store. Make one with: harness prepare FORMAT SOURCE STORE")
         with self._reading():
-            self._file = pq.ParquetFile(folder / FILE, page_checksum_verification=True, pre_buffer=False)
+            self._file = pq.ParquetFile(readable(folder / FILE), page_checksum_verification=True, pre_buffer=False)
         footer = self._file.metadata.metadata or {}
         if b"harness.manifest" not in footer:
             raise HarnessError(f"{folder / FILE} was not written by harness prepare. Choose another folder.")
@@ -126,6 +127,11 @@ class Store:
         """Every column but the coordinates."""
         with self._reading():
             return self._file.read([name for name in self._file.schema_arrow.names if name != "points"])
+
+    def write_index(self, path: Path) -> None:
+        """A store without the coordinates."""
+        footer = {key: value for key, value in self._file.metadata.metadata.items() if key.startswith(b"harness.")}
+        pq.write_table(self.index.replace_schema_metadata(footer), path)
 
     def column(self, name: str) -> NDArray[Any]:
         return self.index[name].to_numpy()
@@ -148,6 +154,8 @@ class Store:
         try:
             yield
         except (pa.ArrowInvalid, OSError) as error:
+            if getattr(error, "errno", None):  # the system's refusal, which says nothing against the file
+                raise
             raise HarnessError(
                 f"{self.folder / FILE} cannot be read ({error}). Delete it and prepare the data again."
             ) from None

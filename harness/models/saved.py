@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 from torch import nn
 
 from harness.config import Recipe
 from harness.errors import require_known_version
-from harness.files import atomic
+from harness.files import Location, write_bytes
 from harness.models import build
 from harness.models.task import Task
 
@@ -22,15 +22,14 @@ class SavedModel(NamedTuple):
     task: Task
 
 
-def save(model: SavedModel, path: Path) -> None:
+def save(model: SavedModel, path: Location) -> None:
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.network.state_dict().items()}
     metadata = {
         "harness.version": str(VERSION),
         "recipe": model.recipe.model_dump_json(),
         "task": model.task.model_dump_json(),
     }
-    with atomic(path) as partial:
-        save_file(weights, partial, metadata)
+    write_bytes(path, serialise(weights, metadata))
 
 
 def load(path: Path) -> SavedModel:

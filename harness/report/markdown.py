@@ -1,6 +1,7 @@
 """report.md."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from harness.report.notes import notes, stamps
@@ -31,6 +32,8 @@ def render(state: State, results: list[Result], failures: dict[str, str]) -> str
         blocks += ["## Variants", variants]
     if state.plan.study.hard_classes:
         blocks += ["## Hard classes", *_hard_classes(state, baselines)]
+    if state.contests:
+        blocks += ["## Searches", *_searches(state)]
     if failures:
         blocks += ["## Failed", _list(f"{label}: {cause}" for label, cause in failures.items())]
     if remarks := _list(notes(state)):
@@ -96,6 +99,32 @@ def _found(state: State, benchmark: Benchmark) -> Iterator[str]:
     rows = [(c.name, c.confused_with, f"{c.accuracy:.1f}", f"{c.confusion:.1f}") for c in hard]
     yield f"On {text(benchmark)}:"
     yield _table(("Class", "Most confused with", "Accuracy", "Confusion"), rows, labels=2)
+
+
+def _searches(state: State) -> Iterator[str]:
+    yield (
+        "Candidates train on part of the training split and are scored on the rest, never on the test split. "
+        "Only each winner is then trained in full and tested. The figures below chose it, and are not results."
+    )
+    for contest in dict.fromkeys(state.contests.values()):
+        count = Counter(contest.outcome(entry).status for entry in contest.entries)
+        outcomes = ", ".join(f"{count[status]} {status}" for status in ("finished", "stopped", "failed"))
+        folds = f"{len(contest.folds)} folds of" if len(contest.folds) > 1 else "a tenth of"
+        yield f"### {text(contest.label)}, on {text(contest.cell.key.benchmark)}"
+        yield (
+            f"{contest.size} candidates ({contest.search.algorithm}, with ASHA): {outcomes}. "
+            f"Held out: {folds} the training split, by {contest.held_out_by}."
+        )
+        keys = list(contest.search.ranges)
+        rows = [
+            (
+                "finalist" if place else "winner",
+                *(contest.ledger.candidates[number][key] for key in keys),
+                f"{top1:.2f}",
+            )
+            for place, (number, top1) in enumerate(contest.standings().items())
+        ]
+        yield _table(("", *keys, "Held-out top-1"), rows, labels=1) if rows else "It has no winner yet."
 
 
 def _provenance(state: State) -> Iterator[str]:

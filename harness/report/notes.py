@@ -15,7 +15,8 @@ def stamps(state: State) -> Iterator[str]:
         yield "Selected on the test split (selection: test), as the paper does. The figures are optimistic."
     if pending := state.pending():
         yield f"Incomplete: {len(pending)} of {len(state.plan.trainings)} trainings have not finished."
-    if old := [name for name in state.from_old_code() if name in state.names.values()]:
+    in_use = {*state.names.values(), *(contest.label for contest in state.contests.values())}
+    if state.old_code != "retrain" and (old := [name for name in state.from_old_code() if name in in_use]):
         yield f"Kept from an earlier version of the training code: {', '.join(old)}."
 
 

@@ -42,6 +42,7 @@ class Result:
     minutes: float
     scores: str  # its file, below the output folder
     grid: dict[str, Any]
+    searched: dict[str, Any]  # the settings that a search chose
 
 
 def collect(state: State) -> list[Result]:
@@ -93,6 +94,7 @@ def _result(state: State, cell: Cell) -> Result:
         minutes=sum(epoch.seconds for epoch in record.history) / 60,
         scores=f"trials/{name}/{record.trial.scores_file(recipe.train.ema)}",
         grid=cell.point,
+        searched=state.winners[cell.key.search] if cell.key.search else {},
         **measures,
     )
 

@@ -1,99 +1,183 @@
-"""Hands out the trials that can start, and follows them. Tune and `--serial` work from the same agenda."""
+"""Hands out the trials that can start, follows them, and has them tried again. Tune and `--serial` share it."""
 
+import contextlib
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from harness.artifacts import Epoch, Trial, TrialFolder
+from harness.artifacts import Epoch, Order
+from harness.errors import HarnessError
+from harness.failures import Failure, Setbacks, death
 from harness.files import write_text
-from harness.study.plan import Key
+from harness.study.contest import Contest, Entry, Loss
+from harness.study.progress import Progress, Stage, Status
+from harness.study.resources import Allocation, Request
+from harness.study.space import Search
 from harness.study.state import State
 
-Status = Literal["waiting", "queued", "running", "finished", "failed"]
+
+class Judge(Protocol):
+    def goes_on(self, name: str, share: float, top1: float) -> bool:
+        """Whether a candidate with this score, after this share of its epochs, deserves more."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
-    """A training that was missing when this launch began."""
+    """A trial that has been handed out. The job lasts through all its tries."""
 
-    label: str
-    epochs: int
-    status: Status = "waiting"
-    holds_out: bool = False
-    name: str = ""
-    latest: Epoch | None = None
-    top1: float | None = None  # at the latest evaluation
-    failure: str = ""
-    epochs_timed: int = 0
-    seconds_timed: float = 0.0
-    heard: float = 0.0  # when it last reported
-
-    @property
-    def epochs_done(self) -> int:
-        return self.latest.epoch if self.latest else 0
+    order: Order
+    request: Request
+    progress: Progress
+    entry: tuple[Contest, Entry] | None = None  # for a search's candidate
+    node: str = ""
+    setbacks: Setbacks = field(default_factory=Setbacks)
+    due: float | None = None  # when its next try may start; None while one is under way
+    curve: dict[int, float] = field(default_factory=dict)
+    stopped: bool = False
 
 
 class Agenda:
-    def __init__(self, state: State) -> None:
-        self.state = state
-        cells = {key: state.plan.trainings[key][0] for key in state.pending()}
-        self.jobs = {
-            key: Job(cell.label, cell.recipe.train.epochs, holds_out=key.holdout is not None)
-            for key, cell in cells.items()
-        }
-        self.on_change: Callable[[Job], None] = lambda job: None
-        self._active: dict[str, Key] = {}
+    def __init__(self, state: State, allocation: Allocation) -> None:
+        self.state, self.allocation = state, allocation
+        self.trainings = {key: state.progress(key) for key in state.plan.trainings}
+        self._contests = state.undecided()
+        self.candidates = {(c, entry.name): c.progress(entry) for c in self._contests for entry in c.entries}
+        self.on_change: Callable[[Progress], None] = lambda progress: None
+        self.trained = 0
+        self._open: dict[str, Job] = {}  # by trial
+        self._lanes = 1
+        self._judges: dict[Contest, Judge] = {}
 
-    def folder(self, name: str) -> TrialFolder:
-        return TrialFolder(self.state.output, name)
+    def appoint(self, new_judge: Callable[[Search], Judge]) -> None:
+        """Give each undecided search its judge, who first hears how the earlier candidates did."""
+        for contest in self._contests:
+            self._judges[contest] = judge = new_judge(contest.search)
+            for entry in contest.entries:
+                for epoch, top1 in contest.outcome(entry).curve.items():
+                    judge.goes_on(entry.name, epoch / entry.trial.recipe.train.epochs, top1)
 
     @property
     def busy(self) -> bool:
-        """Whether a trial is under way, whose end may let others start."""
-        return bool(self._active)
+        """Whether a trial is under way or due for another try. Its end may let others start."""
+        return bool(self._open)
 
-    def take(self) -> Trial | None:
+    def take(self) -> Job | None:
         """The next trial whose inputs exist, if any."""
-        for key, job in self.jobs.items():
-            if job.status == "waiting" and key in self.state.trials and self.state.names[key] not in self._active:
-                job.name, job.status = self.state.names[key], "queued"
-                self._active[job.name] = key
-                self.folder(job.name).failure.unlink(missing_ok=True)
-                trial = self.state.order(key)
-                write_text(self.folder(job.name).order, trial.model_dump_json())
-                return trial
+        job = self._next_retry() or self._next_training() or self._next_candidate()
+        if job:
+            self._open[job.order.trial.name], job.due, job.node = job, None, ""
+            job.progress.state, job.progress.trial = "queued", job.order.trial.name
+        return job
+
+    def _next_retry(self) -> Job | None:
+        return next((job for job in self._open.values() if job.due is not None and job.due <= time.monotonic()), None)
+
+    def _next_training(self) -> Job | None:
+        state = self.state
+        for key, progress in self.trainings.items():
+            if progress.state == "waiting" and key in state.trials and state.names[key] not in self._open:
+                trial = state.order(key)
+                order = Order(trial=trial, output=state.output, label=progress.label, keep_old=state.old_code == "keep")
+                progress.epochs = trial.recipe.train.epochs
+                return Job(order, self.allocation.request(key, trial.recipe), progress)
         return None
 
-    def key(self, name: str) -> Key:
-        return self._active[name]
+    def _next_candidate(self) -> Job | None:
+        for contest in self._contests:
+            while True:
+                for entry in contest.open_entries():
+                    progress = self.candidates.get((contest, entry.name)) or contest.progress(entry)
+                    if progress.state == "waiting" and entry.name not in self._open:
+                        self.candidates[contest, entry.name] = progress
+                        keep_old = self.state.old_code == "keep"
+                        order = Order(trial=entry.trial, output=contest.folder, label=progress.label, keep_old=keep_old)
+                        request = self.allocation.request(contest.cell.key, entry.trial.recipe, candidate=True)
+                        return Job(order, request, progress, (contest, entry))
+                if self._blocking(contest) or not contest.draw():
+                    break
+                self.candidates.setdefault((contest, contest.entries[-1].name), contest.progress(contest.entries[-1]))
+        return None
 
-    def started(self, name: str) -> None:
-        job = self.jobs[self.key(name)]
-        job.status, job.heard = "running", time.monotonic()
-        self.on_change(job)
+    def _blocking(self, contest: Contest) -> list[Progress]:
+        """Candidates that have failed through no fault of their settings. The search cannot end in this launch."""
+        known = (self.candidates.get((contest, entry.name)) for entry in contest.open_entries())
+        return [progress for progress in known if progress and progress.state == "failed"]
 
-    def progressed(self, name: str, epoch: Epoch) -> None:
-        job = self.jobs[self.key(name)]
-        job.latest, job.top1, job.heard = epoch, next(iter(epoch.top1.values()), job.top1), time.monotonic()
-        job.epochs_timed, job.seconds_timed = job.epochs_timed + 1, job.seconds_timed + epoch.seconds
-        self.on_change(job)
+    def started(self, job: Job, where: str = "", node: str = "") -> None:
+        job.node, job.progress.where, job.progress.heard = node, where, time.time()
+        self._set(job.progress, "running")
 
-    def ended(self, name: str) -> None:
+    def progressed(self, job: Job, epochs: Sequence[Epoch]) -> bool:
+        """Whether the trial should go on."""
+        progress = job.progress
+        if epochs[-1].epoch > progress.epoch:
+            job.setbacks = Setbacks()
+        for epoch in epochs:
+            progress.note_epoch(epoch)
+            if job.entry and job.entry[1].fold == 0 and not job.stopped:
+                job.curve[epoch.epoch] = top1 = next(iter(epoch.top1.values()))
+                judge = self._judges[job.entry[0]]
+                job.stopped = not judge.goes_on(progress.trial, epoch.epoch / progress.epochs, top1)
+        self._lanes = sum(other.progress.state == "running" for other in self._open.values()) or 1
+        self.on_change(progress)
+        return not job.stopped
+
+    def ended(self, job: Job, failure: Failure | None) -> None:
         """Only the trial's own files say whether it succeeded."""
-        key, failure = self._active.pop(name), self.folder(name).failure
-        self.state.reload(name)
-        if not self.state.record(key):
-            died = "Its process ended without a result, which usually means that memory ran out."
-            cause, _, details = (failure.read_text("utf-8") if failure.exists() else died).partition("\n")
-            self.jobs[key].status = "failed"
-            self.jobs[key].failure = cause + f" (details in {failure})" * bool(details)
-            self.on_change(self.jobs[key])
-        for other, job in self.jobs.items():
-            if (
-                job.status != "finished"
-                and self.state.names.get(other) not in self._active
-                and self.state.record(other)
-            ):
-                job.name, job.status = self.state.names[other], "finished"
-                self.on_change(job)
+        progress = job.progress
+        if self._has_finished(job):
+            self.trained += not job.entry
+            self._close(job, "finished")
+        elif job.stopped and job.entry:
+            job.entry[0].lose(job.entry[1], Loss(status="stopped", curve=job.curve))
+            self._close(job, "stopped")
+        elif (pause := job.setbacks.pause(failure := failure or death(), job.node)) is not None:
+            job.due, progress.restarts, progress.note = time.monotonic() + pause, progress.restarts + 1, failure.cause
+            self._set(progress, "interrupted")
+        else:
+            self._fail(job, failure)
+        for key, other in self.trainings.items():  # different keys can turn out to be one trial
+            if other.state in ("waiting", "failed") and self.state.record(key):
+                self.trainings[key] = self.state.progress(key)
+
+    def _has_finished(self, job: Job) -> bool:
+        if job.entry:
+            contest, entry = job.entry
+            contest.reload(entry)
+            return contest.record(entry) is not None
+        self.state.inventory.reload(job.progress.trial)
+        return any(self.state.record(key) for key, progress in self.trainings.items() if progress is job.progress)
+
+    def _fail(self, job: Job, failure: Failure) -> None:
+        job.progress.note, file = job.setbacks.verdict(failure), job.order.folder.failure
+        if job.entry and failure.kind == "recipe":
+            job.entry[0].lose(job.entry[1], Loss(status="failed", cause=failure.cause, curve=job.curve))
+        elif failure.details:
+            with contextlib.suppress(HarnessError, OSError):
+                write_text(file, failure.details)
+                job.progress.note += f" (details in {file})"
+        self._close(job, "failed")
+
+    def _close(self, job: Job, stage: Stage) -> None:
+        del self._open[job.progress.trial]
+        self.state.resolve()
+        self._set(job.progress, stage)
+
+    def _set(self, progress: Progress, stage: Stage) -> None:
+        progress.state = stage
+        self.on_change(progress)
+
+    def failures(self) -> dict[str, str]:
+        """The causes of what has kept the study from finishing, by label."""
+        causes = {progress.label: progress.note for progress in self.trainings.values() if progress.state == "failed"}
+        for contest in self.state.undecided():
+            blocking = {progress.label: progress.note for progress in self._blocking(contest)}
+            cause = next((loss.cause for loss in contest.ledger.losses.values() if loss.cause), "")
+            causes |= blocking or {contest.label: f"No candidate finished. Change the ranges. One failed so: {cause}"}
+        return causes
+
+    def status(self) -> Status:
+        undrawn = [progress for contest in self._contests for progress in contest.undrawn_progress()]
+        trials = [*list(self.candidates.values()), *undrawn, *self.trainings.values()]
+        return Status(title=self.state.title, lanes=self._lanes, trials=trials)

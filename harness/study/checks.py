@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from harness.config import Recipe
 from harness.data.store import Store
 from harness.errors import HarnessError
-from harness.study.plan import Benchmark, Cell, Plan, require_split
+from harness.study.plan import Benchmark, Plan, require_split
 
 MOST_INITIAL_WEIGHT = 0.01
 
@@ -19,14 +20,14 @@ def require_usable(benchmark: Benchmark, store: Store) -> None:
             raise HarnessError(f"{benchmark} has no {side} clips. `harness inspect {store.folder}` shows why.")
 
 
-def require_ema_forgets(cell: Cell, clips: int) -> None:
+def require_ema_forgets(label: str, recipe: Recipe, clips: int) -> None:
     """Eq. 9 as printed leaves decay ** steps of the random initial weights in the average."""
-    train = cell.recipe.train
+    train = recipe.train
     steps = train.epochs * train.steps_per_epoch(clips)
     if not train.ema_warmup and (left := train.ema**steps) > MOST_INITIAL_WEIGHT:
         needed = math.ceil(math.log(MOST_INITIAL_WEIGHT, train.ema))
         raise HarnessError(
-            f"{cell.label}: train.ema {train.ema} would leave {left:.0%} of the initial weights in the average "
+            f"{label}: train.ema {train.ema} would leave {left:.0%} of the initial weights in the average "
             f"after {steps:,} steps; it needs {needed:,}. Set train.ema_warmup=true, or lower train.ema."
         )
 

@@ -1,12 +1,12 @@
 """Finds the store of each dataset that a study uses, and prepares it from its source when it has to."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import quote
 
 from harness.data.prepare import Source, prepare
 from harness.data.store import FILE, Store
 from harness.errors import HarnessError
+from harness.files import Location
 from harness.readers.base import MissingDataset, Reader
 from harness.study.spec import Study
 from harness.terminal import say
@@ -16,7 +16,7 @@ from harness.terminal import say
 class Located:
     """A dataset that exists: either its store is up to date, or its source is there to make one."""
 
-    folder: Path
+    folder: Location
     store: Store | None = None
     source: Source | None = None
     reader: Reader | None = None
@@ -32,7 +32,7 @@ def locate(study: Study, name: str) -> Located:
     """Writes nothing."""
     dataset = study.datasets[name]
     folder = dataset.store or study.output / "data" / f"{quote(name, safe='')}.store"
-    store = Store(folder) if (folder / FILE).exists() else None
+    store = Store(folder) if (folder / FILE).is_file() else None
     if dataset.format is None:
         if store is None:
             raise MissingDataset(f"datasets.{name}: {folder} is not a store. Make one with `harness prepare`.")

@@ -85,10 +85,10 @@ def _parse(text: bytes | str, origin: str) -> Any:
 
 
 def _leaves(mapping: Document) -> Iterator[tuple[str, Any]]:
-    """Every value that is not a mapping, by its dotted key."""
+    """Each recipe setting by its dotted key, which has a section and a name."""
     for key, value in mapping.items():
-        if isinstance(value, dict):
-            yield from ((f"{key}.{inner}", leaf) for inner, leaf in _leaves(value))
+        if isinstance(value, dict) and "." not in key:
+            yield from ((f"{key}.{inner}", leaf) for inner, leaf in value.items())
         else:
             yield key, value
 
@@ -98,13 +98,15 @@ def _members(mapping: Any) -> list[Document]:
 
 
 def _use_dotted_keys(document: Document, origin: str) -> None:
-    """Variants and grids may nest their keys or dot them. One spelling lets the two merge."""
-    grids = [experiment.get("grid") for experiment in _members(document.get("experiments"))]
+    """Variants, grids and ranges may nest their keys or dot them. One spelling lets the two merge."""
+    experiments = _members(document.get("experiments"))
+    grids = [experiment.get("grid") for experiment in experiments]
+    grids += [e["search"].get("ranges") for e in experiments if isinstance(e.get("search"), dict)]
     for mapping in _members(document.get("variants")) + [grid for grid in grids if isinstance(grid, dict)]:
         dotted: Document = {}
         for key, value in _leaves(mapping):
             if key in dotted:
-                raise HarnessError(f"{origin}: the key {key} is given twice in one variant or grid.")
+                raise HarnessError(f"{origin}: the key {key} is given twice in one variant, grid or search.")
             dotted[key] = value
         mapping.clear()
         mapping.update(dotted)

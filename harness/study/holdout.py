@@ -15,12 +15,18 @@ Indices = NDArray[np.int64]
 def held_out_rows(store: Store, split: str, runs: int) -> list[tuple[int, ...]]:
     """For each of `runs` baselines, the rows that it leaves out."""
     rows = store.rows(split, "train")
-    folds, groups = max(runs, FEWEST_FOLDS), None
-    for column in ("subject", "recording"):
-        names = store.column(column)[rows]
-        if groups is None and all(names) and len(set(names)) >= folds:
-            groups = np.unique(names, return_inverse=True)[1]
+    column = held_out_by(store, split, runs)
+    groups = None if column == "clip" else np.unique(store.column(column)[rows], return_inverse=True)[1]
     return [tuple(rows[held].tolist()) for held in hold_out(store.column("label")[rows], groups, runs)]
+
+
+def held_out_by(store: Store, split: str, runs: int) -> str:
+    """The largest unit that is known, and that there are enough of."""
+    for column in ("subject", "recording"):
+        names = store.column(column)[store.rows(split, "train")]
+        if all(names) and len(set(names)) >= max(runs, FEWEST_FOLDS):
+            return column
+    return "clip"
 
 
 def hold_out(labels: Indices, groups: Indices | None, runs: int) -> list[NDArray[np.bool_]]:

@@ -4,17 +4,20 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from harness.artifacts import recipe_identity
+from harness.artifacts import digest, recipe_identity
 from harness.config import Recipe, describe
 from harness.errors import HarnessError, suggest
 from harness.readers import READERS
 from harness.study.hard_classes import by_name
+from harness.study.space import Search
 from harness.study.spec import BASELINES, Study
 
 MAX_CELLS = 10_000
+SHARE_A_SEARCH = ("data.stream", "train.seed", "train.ema")  # cells that differ only in these
 
 
 class Benchmark(NamedTuple):
@@ -25,6 +28,11 @@ class Benchmark(NamedTuple):
         return f"{self.dataset} {self.split}"
 
 
+class SearchKey(NamedTuple):
+    benchmark: Benchmark
+    identity: str
+
+
 class Key(NamedTuple):
     """Cells with equal keys share a training."""
 
@@ -32,6 +40,7 @@ class Key(NamedTuple):
     recipe: str
     holdout: int | None  # which of the baselines' held-out sets it leaves out
     weighted: bool  # whether its sampler needs the hard classes
+    search: SearchKey | None = None  # the search whose winner completes its recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +49,7 @@ class Cell:
 
     experiment: str
     point: dict[str, Any]  # its place in the grid
+    changes: dict[str, Any]  # to the study's recipe
     recipe: Recipe  # resolved
     key: Key
 
@@ -49,7 +59,14 @@ class Cell:
 
     @property
     def label(self) -> str:
-        settings = (f"{key.rpartition('.')[2]}={value}" for key, value in self.point.items())
+        return self._label(self.point)
+
+    @property
+    def search_label(self) -> str:
+        return self._label({key: value for key, value in self.point.items() if key not in SHARE_A_SEARCH})
+
+    def _label(self, point: dict[str, Any]) -> str:
+        settings = (f"{key.rpartition('.')[2]}={value}" for key, value in point.items())
         return " ".join([self.experiment, *(setting.removeprefix("variant=") for setting in settings)])
 
 
@@ -64,6 +81,31 @@ class Plan:
         for cell in self.cells:
             sharing.setdefault(cell.key, []).append(cell)
         return sharing
+
+    @functools.cached_property
+    def searches(self) -> dict[SearchKey, Cell]:
+        """Each search, with the cell that its candidates vary: the first of those that it serves."""
+        first: dict[SearchKey, Cell] = {}
+        for cell in self.cells:
+            if cell.key.search:
+                other = first.setdefault(cell.key.search, cell)
+                if self.search(other).samples != self.search(cell).samples:
+                    raise HarnessError(
+                        f"experiments.{cell.experiment} has the search of experiments.{other.experiment}, with other "
+                        "`samples`. Make them equal to share it, or give it another `seed`."
+                    )
+        return first
+
+    def search(self, cell: Cell) -> Search:
+        search = self.study.experiments[cell.experiment].search
+        assert search is not None
+        return search
+
+    def with_winner(self, search: SearchKey, settings: dict[str, Any]) -> "Plan":
+        def completed(cell: Cell) -> Cell:
+            return replace(cell, recipe=self.study.recipe.changed(cell.changes | settings).resolved())
+
+        return Plan(self.study, [completed(cell) if cell.key.search == search else cell for cell in self.cells])
 
     @property
     def benchmarks(self) -> list[Benchmark]:
@@ -91,7 +133,28 @@ def make_plan(study: Study) -> Plan:
         for name, experiment in study.experiments.items()
         for values in itertools.product(*experiment.grid.values())
     ]
-    return Plan(study, [*_baselines(study, Plan(study, cells).benchmarks), *cells])
+    return Plan(study, [*_baselines(study, Plan(study, cells).benchmarks), *_with_searches(study, cells)])
+
+
+def _with_searches(study: Study, cells: list[Cell]) -> Iterator[Cell]:
+    """A search's identity leaves out how many candidates it has, so that raising `samples` continues it."""
+    identities: dict[str, str] = {}
+    for cell in cells:
+        if search := study.experiments[cell.experiment].search:
+            group = repr([cell.experiment, [item for item in cell.point.items() if item[0] not in SHARE_A_SEARCH]])
+            if group not in identities:
+                try:
+                    search.require_valid(cell.recipe)
+                except ValueError as error:
+                    raise HarnessError(f"experiments.{cell.experiment}.search.ranges: {describe(error)}") from None
+                if search.algorithm == "optuna" and not find_spec("optuna"):
+                    raise HarnessError(f"experiments.{cell.experiment}.search needs Optuna: pip install optuna")
+                rules = search.model_dump(mode="json", exclude={"samples", "parallel"})
+                # Unresolved, because a searched model.name still sets the switches that the study leaves unset.
+                model = study.recipe.changed(cell.changes).model.model_dump(exclude_defaults=True)
+                identities[group] = digest([cell.key.recipe, model, cell.recipe.train.ema, rules])
+            cell = replace(cell, key=cell.key._replace(search=SearchKey(cell.key.benchmark, identities[group])))
+        yield cell
 
 
 def _baselines(study: Study, benchmarks: list[Benchmark]) -> Iterator[Cell]:
@@ -133,7 +196,7 @@ def _cell(
         require_split(benchmark, list(READERS[format].splits))
         if study.hard_classes and study.hard_classes.classes:
             by_name(study.hard_classes.classes, READERS[format].classes, benchmark.dataset)
-    return Cell(experiment, point, recipe, Key(benchmark, recipe_identity(recipe), holdout, weighted))
+    return Cell(experiment, point, changes, recipe, Key(benchmark, recipe_identity(recipe), holdout, weighted))
 
 
 def require_split(benchmark: Benchmark, splits: list[str]) -> None:

@@ -1,8 +1,10 @@
-"""How much of the machine each trial asks for."""
+"""How much of a machine each trial asks for."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from harness.config import Recipe
 from harness.errors import HarnessError
 from harness.study.plan import Key
 from harness.study.spec import BASELINES, Resources
@@ -25,29 +27,41 @@ class Request(NamedTuple):
     gpu: float
 
 
-def require_feasible(resources: Resources, machine: Machine) -> None:
-    """Ray would wait for ever for a request that the machine cannot meet."""
-    if resources.cpu and resources.cpu > machine.cores:
+def _gpu_share(resources: Resources, machines: Sequence[Machine]) -> float:
+    return float(any(machine.gpus for machine in machines)) if resources.gpu is None else resources.gpu
+
+
+def suitable(resources: Resources, machines: Sequence[Machine], cluster: bool = False) -> list[Machine]:
+    """Those that can run a trial. Ray would wait for ever for a request that none can meet."""
+    if not machines:
+        raise HarnessError("The cluster has no node with cores for trials. Join a worker, and launch again.")
+    if _gpu_share(resources, machines):
+        machines = [machine for machine in machines if machine.gpus]
+    if not machines:
         raise HarnessError(
-            f"resources.cpu asks for {resources.cpu} cores for each trial, and this machine has {machine.cores}. "
-            "Lower it, or set resources.cpu=auto."
-        )
-    if resources.gpu and not machine.gpus:
-        raise HarnessError(
-            f"resources.gpu asks for {resources.gpu:g} of a GPU for each trial, and torch finds no GPU here. "
+            f"resources.gpu asks for {resources.gpu:g} of a GPU for each trial, and "
+            f"{'the cluster offers no GPU' if cluster else 'torch finds no GPU here'}. "
             "Set resources.gpu=auto to train on the CPU, or check the driver and that torch is a CUDA build."
         )
+    if (resources.cpu or 1) > (most := max(machine.cores for machine in machines)):
+        raise HarnessError(
+            f"resources.cpu asks for {resources.cpu} cores for each trial, and "
+            f"{'the largest suitable node' if cluster else 'this machine'} has {most}. "
+            "Lower it, or set resources.cpu=auto."
+        )
+    return [machine for machine in machines if machine.cores >= (resources.cpu or 1)]
 
 
-def request(resources: Resources, machine: Machine, trials: int, trial_memory: int) -> Request:
+def request(resources: Resources, machines: Sequence[Machine], trials: int, trial_memory: int) -> Request:
     """For each of `trials` that could run at once. `auto` runs as many together as fit, and shares out the cores.
 
-    Separate trials use cores better than threads of one trial do.
+    Separate trials use cores better than threads of one trial do. Among unequal machines, a trial asks for no more
+    cores than leave every GPU in use.
     """
-    gpu = float(machine.gpus > 0) if resources.gpu is None else resources.gpu
-    room = machine.gpus * int(1 / gpu) if gpu else machine.memory // trial_memory
-    together = max(1, min(trials, room, machine.cores))
-    return Request(resources.cpu or machine.cores // together, gpu)
+    gpu = _gpu_share(resources, machines)
+    rooms = [max(1, min(m.cores, m.gpus * int(1 / gpu) if gpu else m.memory // trial_memory)) for m in machines]
+    shares = (m.cores // math.ceil(room * min(1, trials / sum(rooms))) for m, room in zip(machines, rooms, strict=True))
+    return Request(resources.cpu or min(shares), gpu)
 
 
 def side_by_side(request: Request, machine: Machine) -> int:
@@ -55,21 +69,25 @@ def side_by_side(request: Request, machine: Machine) -> int:
     return min(by_cores, machine.gpus * int(1 / request.gpu)) if request.gpu else by_cores
 
 
-def waves(state: State) -> list[list[Key]]:
-    """The pending trainings that can start now, then those that wait for baselines."""
-    pending = state.pending()
-    baselines = {key.benchmark for key in pending if state.plan.trainings[key][0].experiment == BASELINES}
-    later = [key for key in pending if key.weighted and key.benchmark in baselines]
-    return [wave for wave in ([key for key in pending if key not in later], later) if wave]
+class Allocation:
+    """The pending work in waves, each of which shares out the machines among its own trials."""
 
+    def __init__(self, state: State, machines: Sequence[Machine], serial: bool) -> None:
+        self.state, self.machines, self.serial = state, machines, serial
+        pending, undecided = state.pending(), state.undecided()
+        baselines = {key.benchmark for key in pending if state.plan.trainings[key][0].experiment == BASELINES}
+        self.later = [
+            key for key in pending if (key.weighted and key.benchmark in baselines) or state.awaits_search(key)
+        ]
+        self.first = [key for key in pending if key not in self.later]
+        self._at_first = len(self.first) + sum(contest.at_once for contest in undecided)
 
-def requests(state: State, machine: Machine, serial: bool) -> dict[Key, Request]:
-    """For each pending training. Each wave shares out the machine among its own."""
-    made = {}
-    for wave in waves(state):
-        for key in wave:
-            recipe, work = state.plan.trainings[key][0].recipe, workload(state, key)
-            poses = recipe.train.batch_size * math.ceil(work.bodies) * recipe.data.frames
-            memory = PROCESS_BYTES + BYTES_PER_FEATURE * poses * len(work.layout.joints) * recipe.model.width
-            made[key] = request(state.plan.study.resources, machine, 1 if serial else len(wave), memory)
-    return made
+    def request(self, key: Key, recipe: Recipe, candidate: bool = False) -> Request:
+        work = workload(self.state, key)
+        poses = recipe.train.batch_size * math.ceil(work.bodies) * recipe.data.frames
+        memory = PROCESS_BYTES + BYTES_PER_FEATURE * poses * len(work.layout.joints) * recipe.model.width
+        trials = 1 if self.serial else len(self.later) if key in self.later and not candidate else self._at_first
+        return request(self.state.plan.study.resources, self.machines, max(1, trials), memory)
+
+    def lanes(self, request: Request) -> int:
+        return 1 if self.serial else sum(side_by_side(request, machine) for machine in self.machines)

@@ -8,9 +8,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 from harness.config import GpuSpeedup, Recipe, Seed, Settings, Stream, describe
 from harness.errors import HarnessError, suggest
+from harness.files import Location
 from harness.readers import READERS
 from harness.readers.ntu import Ntu60
 from harness.study.document import read_document
+from harness.study.space import Search
+from harness.study.values import Values, distinct
 
 BASELINES = "hard_classes"  # the experiment that the baselines are listed under
 PAPER_HARD_CLASSES = tuple(Ntu60.classes[index] for index in (1, 9, 10, 11, 16, 28, 29, 30, 40, 43))
@@ -21,27 +24,14 @@ def _auto_is_unset(value: Any) -> Any:
     return None if value == "auto" else value
 
 
-def _one_is_a_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _distinct(values: Sequence[Any]) -> Sequence[Any]:
-    if not values:
-        raise ValueError("the list is empty")
-    if len(set(map(repr, values))) < len(values):
-        raise ValueError("a value is listed twice")
-    return values
-
-
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-Values = Annotated[list[Any], BeforeValidator(_one_is_a_list), AfterValidator(_distinct)]
 Weight = Annotated[float, Field(gt=0)]
 
 
 class Dataset(Settings):
     format: str | None = None
     source: str | None = None
-    store: UserPath | None = None
+    store: Location | None = None
     exclude: UserPath | None = None  # a list of clips to leave out
     skip_bad: bool = False
 
@@ -53,6 +43,8 @@ class Dataset(Settings):
             raise ValueError("give `format` and `source` for raw files, or `store` alone for prepared ones")
         if self.format and READERS[self.format].reads_files and not self.source:
             raise ValueError(f"give `source`: {READERS[self.format].expected}")
+        if self.source and "://" in self.source:
+            raise ValueError("`source` must be on this machine. Copy the raw files here, or give a prepared `store`")
         return self
 
 
@@ -68,7 +60,7 @@ class HardClasses(Settings):
 
     classes: tuple[str, ...] | None = None
     variant: str | None = None  # by default `baseline` if there is one, else the recipe itself
-    seeds: Annotated[tuple[Seed, ...], AfterValidator(_distinct)] = (0, 1, 2)
+    seeds: Annotated[tuple[Seed, ...], AfterValidator(distinct)] = (0, 1, 2)
     accuracy_below: float = Field(default=0.70, ge=0, le=1)
     confusion_at_least: float = Field(default=0.05, ge=0, le=1)
     weight: Weight = 1.3
@@ -86,6 +78,7 @@ class HardClasses(Settings):
 
 class Experiment(Settings):
     grid: dict[str, Values] = Field(default_factory=dict)
+    search: Search | None = None  # its winner is what the grid's cells are trained with
     fuse: bool = False
     weights: dict[Stream, Weight] = Field(default_factory=dict)  # for fusion, in place of the usual ones
 
@@ -95,6 +88,8 @@ class Experiment(Settings):
             raise ValueError("`fuse` needs two or more values of data.stream in the grid")
         if self.weights and not self.fuse:
             raise ValueError("`weights` are for fusion, so they need `fuse: true`")
+        if both := [key for key in self.grid if self.search and key in self.search.ranges]:
+            raise ValueError(f"{both[0]} is both searched and in the grid. Choose one")
         return self
 
     def weight(self, stream: Stream) -> float:
@@ -102,7 +97,7 @@ class Experiment(Settings):
 
 
 class Study(Settings):
-    output: UserPath
+    output: Location
     datasets: dict[str, Dataset]
     recipe: Recipe
     resources: Annotated[Resources, BeforeValidator(lambda value: _auto_is_unset(value) or {})] = Resources()
@@ -115,7 +110,7 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
-        if self.output.is_file():
+        if isinstance(self.output, Path) and self.output.is_file():
             raise ValueError(f"output: {self.output} is a file. Name a folder")
         if BASELINES in self.experiments:
             raise ValueError(f"experiments.{BASELINES}: the baselines have this name, so choose another")

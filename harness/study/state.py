@@ -1,23 +1,17 @@
 """A plan joined to its data and its output folder: which trial each training is, and which are finished."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from harness.artifacts import (
-    Record,
-    Side,
-    Trial,
-    TrialFolder,
-    code_fingerprint,
-    finished_records,
-    recipe_identity,
-)
+from harness.artifacts import Inventory, Record, Side, Trial, TrialFolder, code_fingerprint, recipe_identity
 from harness.data.store import Store
 from harness.errors import HarnessError
 from harness.scores import Scores
 from harness.study import checks, hard_classes
+from harness.study.contest import Contest
 from harness.study.hard_classes import HardClass
 from harness.study.holdout import held_out_rows
-from harness.study.plan import Benchmark, Cell, Key, Plan
+from harness.study.plan import Benchmark, Cell, Key, Plan, SearchKey
+from harness.study.progress import Progress
 
 OldCode = Literal["keep", "retrain"]
 
@@ -28,7 +22,10 @@ class State:
     def __init__(self, plan: Plan, stores: dict[str, Store], old_code: OldCode | None = None) -> None:
         self.plan, self.stores, self.old_code = plan, stores, old_code
         self.output = plan.study.output.absolute()
-        self.records = finished_records(self.output)
+        self.inventory = Inventory(self.output)
+        self.records = self.inventory.records
+        self.contests: dict[SearchKey, Contest] = {}
+        self.winners: dict[SearchKey, dict[str, Any]] = {}
         self.hard: dict[Benchmark, list[HardClass]] = {}  # once they are known
         self.trials: dict[Key, Trial] = {}  # once everything that they depend on is known
         self.names: dict[Key, str] = {}
@@ -36,7 +33,12 @@ class State:
         for benchmark in plan.benchmarks:
             if benchmark.dataset in stores:
                 self._admit(benchmark, stores[benchmark.dataset])
-        self._resolve()
+        self.resolve()
+
+    @property
+    def title(self) -> str:
+        synthetic = any(store.manifest.origin.format == "synthetic" for store in self.stores.values())
+        return self.output.name + " (synthetic data)" * synthetic
 
     def _admit(self, benchmark: Benchmark, store: Store) -> None:
         checks.require_usable(benchmark, store)
@@ -47,21 +49,34 @@ class State:
                 raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set hard_classes=null.")
             self.held_out.update(zip(holding, held_out, strict=True))
         for cell in self.plan.cells:
-            if cell.key.benchmark == benchmark:
-                checks.require_ema_forgets(cell, clips - len(self.held_out.get(cell.key, ())))
+            if cell.key.benchmark == benchmark and not cell.key.search:
+                checks.require_ema_forgets(cell.label, cell.recipe, clips - len(self.held_out.get(cell.key, ())))
+        for search, cell in self.plan.searches.items():
+            if search.benchmark == benchmark:
+                made = Contest(self.plan.study, cell, store, self.old_code == "retrain")
+                # Two names for the same data have one search between them.
+                self.contests[search] = next((c for c in self.contests.values() if c.folder == made.folder), made)
         if rule is None or rule.classes is not None:
             names = rule.classes if rule else None
             self.hard[benchmark] = hard_classes.by_name(names or (), store.manifest.classes, benchmark.dataset)
 
-    def reload(self, name: str) -> None:
-        """Take note of a trial that has ended."""
-        if record := TrialFolder(self.output, name).record():
-            self.records[name] = record
-            self._resolve()
+    def awaits_search(self, key: Key) -> bool:
+        return key.search is not None and key.search not in self.winners
 
-    def _resolve(self) -> None:
+    def undecided(self) -> list[Contest]:
+        return list(dict.fromkeys(c for search, c in self.contests.items() if search not in self.winners))
+
+    def resolve(self) -> None:
+        """Settle whatever the trials that have ended now allow."""
+        for search, contest in self.contests.items():
+            if search not in self.winners and (winner := contest.winner()) is not None:
+                self.plan = self.plan.with_winner(search, winner)
+                self.winners[search] = winner
+                clips = contest.store.counts(search.benchmark.split)[0]
+                for cell in (cell for cell in self.plan.cells if cell.key.search == search):
+                    checks.require_ema_forgets(cell.label, cell.recipe, clips)
         for key in self.plan.trainings:  # baselines come first
-            if key in self.trials or key.benchmark.dataset not in self.stores:
+            if key in self.trials or key.benchmark.dataset not in self.stores or self.awaits_search(key):
                 continue
             if not key.weighted or self.hard_classes(key.benchmark) is not None:
                 self.trials[key] = self._trial(key)
@@ -108,13 +123,23 @@ class State:
 
     def record(self, key: Key) -> Record | None:
         """The finished trial that serves this training, if there is one."""
-        record = self.records.get(self.names.get(key, ""))
+        record = self.inventory.whole(self.names.get(key, ""))
         if record is None or not set(self.trials[key].decays) <= set(record.trial.decays):
             return None
-        if self.old_code == "retrain" and record.code != code_fingerprint():
-            return None
-        folder = TrialFolder(self.output, self.names[key]).finished
-        return record if all((folder / file).exists() for file in record.trial.result_files()) else None
+        return None if self.old_code == "retrain" and record.code != code_fingerprint() else record
+
+    def progress(self, key: Key) -> Progress:
+        """As far as its files tell."""
+        cell, name = self.plan.trainings[key][0], self.names.get(key, "")
+        progress = Progress(label=cell.label, epochs=cell.recipe.train.epochs, trial=name)
+        progress.held_out = key.holdout is not None
+        if record := self.record(key):
+            last = record.history[-1]
+            progress.state, progress.epoch, progress.loss = "finished", last.epoch, last.loss
+            progress.top1 = last.top1[cell.recipe.train.ema]
+        elif checkpoint := self.inventory.latest_checkpoints.get(name):
+            progress.epoch = checkpoint.epoch if checkpoint.code == code_fingerprint() or self.old_code == "keep" else 0
+        return progress
 
     def pending(self) -> list[Key]:
         return [key for key in self.plan.trainings if not self.record(key)]
@@ -125,16 +150,23 @@ class State:
         return Scores.load(TrialFolder(self.output, name).finished / file)
 
     def from_old_code(self) -> list[str]:
-        """Finished trials from other code that the study uses, or may use once its hard classes are known."""
+        """Trials and searches from other code that the study uses, or may use once its hard classes are known."""
         used = {self.names[key] for key in self.trials if self.record(key)}
         waiting = {
             (key.recipe, self.stores[key.benchmark.dataset].manifest.fingerprint)
             for key in self.plan.trainings
             if key not in self.trials and key.benchmark.dataset in self.stores
         }
-        return sorted(
+        finished = {
             name
             for name, record in self.records.items()
             if record.code != code_fingerprint()
             and (name in used or (recipe_identity(record.trial.recipe), record.trial.fingerprint) in waiting)
-        )
+        }
+        begun = {
+            name
+            for name in set(self.names.values()) - used
+            if (checkpoint := self.inventory.latest_checkpoints.get(name)) and checkpoint.code != code_fingerprint()
+        }
+        searches = {contest.label for contest in self.contests.values() if contest.from_old_code}
+        return sorted(finished | begun | searches)

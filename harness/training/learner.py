@@ -1,6 +1,7 @@
 """A network with everything that changes as it learns: optimiser, loss scale and averages."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from harness.models.task import Task
 from harness.training.ema import Averages
 from harness.training.graphs import Graphed
 from harness.training.precision import autocast, choose_dtype
+
+FIRST_SCALE, LOWEST_SCALE = 2.0**16, 2.0**-8  # of an fp16 loss. Each skipped step halves it.
 
 
 def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
@@ -49,7 +52,10 @@ class Learner:
             nesterov=True,
             fused=device.type == "cpu" or "fused_optimizer" in speedups or None,
         )
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        # Fused SGD would leave these uninitialised if the loss scaler skipped its first step, as it often does.
+        for parameter in self.network.parameters():
+            self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        self.scaler = torch.amp.GradScaler(device.type, FIRST_SCALE, enabled=self.dtype == torch.float16)
         self._compiled = torch.compile(self.network) if "compile" in speedups else None
         self._graphed = Graphed(self._add_gradients) if "cuda_graphs" in speedups else None
 
@@ -74,6 +80,20 @@ class Learner:
         loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum") / clips
         self.scaler.scale(loss).backward()
         return torch.stack([loss.detach(), (logits.argmax(dim=1) == batch.labels).sum() / clips])
+
+    def keeps_skipping(self, planned_steps: int) -> bool:
+        """Whether the loss scale has fallen beyond use, or a short training has skipped its every step."""
+        return self.scaler.is_enabled() and self.scaler.get_scale() <= max(
+            LOWEST_SCALE, FIRST_SCALE * 0.5**planned_steps
+        )
+
+    def gates(self) -> dict[str, float]:
+        """How far each block has opened MJA (γ) and MCR (δ), which start shut."""
+        return {
+            f"{match[2]}/block{int(match[1]) + 1:02}": parameter.item()
+            for name, parameter in self.network.named_parameters()
+            if (match := re.fullmatch(r"blocks\.(\d+)\.(?:mja|mcr)\.(gamma|delta)", name))
+        }
 
     @torch.inference_mode()
     def probabilities(self, batches: Iterable[Batch], decay: float) -> Tensor:

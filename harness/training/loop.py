@@ -2,59 +2,80 @@
 
 import math
 import platform
+import re
 import time
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 import harness
-from harness.artifacts import Epoch, Record, Side, Trial, TrialFolder, code_fingerprint
+from harness.artifacts import Epoch, Order, Record, Side, Trial
 from harness.data.batches import Batches, Rows
-from harness.data.store import Store
-from harness.errors import HarnessError
-from harness.files import remove_partials, write_text
+from harness.data.cache import Decoded
+from harness.errors import BadRecipe
+from harness.failures import LESS_MEMORY
+from harness.files import Location, remove_partials, remove_tree
 from harness.machine import keep_freed_memory
 from harness.models import saved
 from harness.models.task import Task
 from harness.scores import Scores
-from harness.training import checkpoint
+from harness.training.checkpoint import Checkpoints
 from harness.training.learner import Learner, learning_rate
 
 LOSS_CHECK_STEPS = 100  # reading the loss makes a GPU wait, so it is read only this often
 
 
 @np.errstate(all="ignore")  # an overflow ends in a loss or scores that are not finite, which is reported
-def train(trial: Trial, folder: TrialFolder, on_epoch: Callable[[Epoch], None], device: torch.device) -> None:
-    """Train from the last checkpoint, if any, and publish the results. A failure leaves its cause in a file."""
-    try:
-        keep_freed_memory()
-        remove_partials(folder.unfinished)
-        run = Run(trial, device)
-        history = checkpoint.restore(folder.checkpoint, run.learner)
+def train(order: Order, on_epochs: Callable[[list[Epoch]], None], device: torch.device) -> None:
+    """Train from the last checkpoint, if any, and publish the results.
+
+    `on_epochs` gets each epoch once it is safe in a checkpoint, and those of earlier runs all together.
+    """
+    keep_freed_memory()
+    remove_partials(order.folder.unfinished)
+    with _naming_a_lack_of_memory(device):
+        run = Run(order.trial, device)
+        checkpoints = Checkpoints(order, run.learner)
+        history = checkpoints.restore()
+        draw = _curves(order, history)
         if history:
-            on_epoch(history[-1])  # says where it resumes
-        while len(history) < trial.recipe.train.epochs:
+            on_epochs(history[:])
+        while len(history) < order.trial.recipe.train.epochs:
             history.append(run.epoch(len(history) + 1))
-            checkpoint.save(folder.checkpoint, run.learner, history)
-            on_epoch(history[-1])
-        run.save_results(folder)
-        folder.publish(run.record(history))
-    except HarnessError as error:
-        write_text(folder.failure, str(error))
-        raise
-    except Exception as error:
-        write_text(folder.failure, f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}")
+            checkpoints.save(history)
+            draw(history[-1])
+            on_epochs(history[-1:])
+        remove_tree(order.folder.results)
+        run.save_results(order.folder.results)
+        order.folder.publish(run.record(history, checkpoints.code))
+
+
+def _curves(order: Order, history: list[Epoch]) -> Callable[[Epoch], None]:
+    if not find_spec("tensorboardX"):  # `--serial` is also for machines that have only the essentials
+        return lambda epoch: None
+    from harness.curves import Curves
+
+    return Curves(order, history).add
+
+
+@contextmanager
+def _naming_a_lack_of_memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, OSError) as error:
+        if isinstance(error, MemoryError) or re.search("out of memory|allocate memory|ALLOC_FAILED", str(error)):
+            on_gpu = device.type == "cuda" and "CUDA" in str(error)
+            raise BadRecipe(f"The {'GPU' if on_gpu else 'machine'} ran out of memory. {LESS_MEMORY}") from None
         raise
 
 
 class Run:
     def __init__(self, trial: Trial, device: torch.device) -> None:
-        store, split = Store(trial.store), trial.recipe.data.split
-        if store.manifest.fingerprint != trial.fingerprint:
-            raise HarnessError(f"{trial.store} has changed since the launch. Launch again.")
+        store, split = Decoded(trial.store, trial.fingerprint), trial.recipe.data.split
         self.trial, self.settings, self.device = trial, trial.recipe.train, device
         self.speedups = trial.gpu_speedups if device.type == "cuda" else ()
         self.batches = Batches(store, trial.recipe, device, resident="resident_data" in self.speedups)
@@ -62,7 +83,7 @@ class Run:
         self.task = Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=self.batches.slots)
         self.learner = Learner(trial.recipe, self.task, trial.decays, device, self.speedups)
         self.train_rows: Rows = np.setdiff1d(store.rows(split, "train"), np.array(trial.held_out, np.int64))
-        self.scored_rows: dict[Side, Rows] = {"test": store.rows(split, "test")}
+        self.scored_rows: dict[Side, Rows] = {"test": store.rows(split, "test")} if trial.tested else {}
         if trial.held_out:
             self.scored_rows["validation"] = np.array(trial.held_out)
         self._scores: dict[tuple[float, Side], Scores] = {}  # of the current weights
@@ -73,8 +94,8 @@ class Run:
         due = self.settings.evaluates(number, self.trial.evaluate_every)
         top1 = {decay: self.scores(decay, self.trial.evaluated_on).top_k(1) for decay in self.trial.decays if due}
         started, self._lap = self._lap, time.perf_counter()  # so that checkpoints and logging count too
-        seconds = self._lap - started
-        return Epoch(epoch=number, seconds=seconds, lr=lr, loss=loss, train_top1=100 * accuracy, top1=top1)
+        figures = {"lr": lr, "loss": loss, "train_top1": 100 * accuracy, "top1": top1, "gates": self.learner.gates()}
+        return Epoch.model_validate({"epoch": number, "seconds": self._lap - started, "ended": time.time()} | figures)
 
     def _learn(self, epoch: int) -> tuple[float, float, float]:
         self._scores.clear()
@@ -87,8 +108,14 @@ class Run:
             step = (epoch - 1) * steps + done - 1
             lr = learning_rate(self.settings, step, steps)
             totals += self.learner.step(group, step, lr)
-            if (done % LOSS_CHECK_STEPS == 0 or done == steps) and not math.isfinite(loss := totals[0].item()):
-                raise self._diverged(f"The loss is not finite ({loss}) in epoch {epoch}, at learning rate {lr:.3g}")
+            if done % LOSS_CHECK_STEPS == 0 or done == steps:
+                if not math.isfinite(loss := totals[0].item()):
+                    raise self._diverged(f"The loss is not finite ({loss}) in epoch {epoch}, at learning rate {lr:.3g}")
+                if self.learner.keeps_skipping(self.settings.epochs * steps):
+                    raise BadRecipe(
+                        f"The fp16 gradients overflow at every loss scale in epoch {epoch}, so the steps are skipped "
+                        "and nothing is learnt. Set train.precision to bf16 or fp32, or lower train.lr."
+                    )
         loss, accuracy = (totals / steps).tolist()
         return lr, loss, accuracy
 
@@ -98,8 +125,8 @@ class Run:
         is_hard = np.isin(self.batches.labels[self.train_rows], self.trial.hard_classes)
         return np.where(is_hard, self.trial.hard_weight, 1.0)
 
-    def _diverged(self, symptom: str) -> HarnessError:
-        return HarnessError(f"{symptom}: the training diverged. Lower train.lr, or set train.precision to fp32.")
+    def _diverged(self, symptom: str) -> BadRecipe:
+        return BadRecipe(f"{symptom}: the training diverged. Lower train.lr, or set train.precision to fp32.")
 
     def scores(self, decay: float, side: Side) -> Scores:
         if (decay, side) not in self._scores:
@@ -108,17 +135,17 @@ class Run:
             self._scores[decay, side] = Scores(self.ids[rows], self.batches.labels[rows], probabilities)
         return self._scores[decay, side]
 
-    def save_results(self, folder: TrialFolder) -> None:
+    def save_results(self, folder: Location) -> None:
         for decay, network in self.learner.averages.networks.items():
             for side in self.scored_rows:
                 scores = self.scores(decay, side)
                 if not np.isfinite(scores.probabilities).all():
                     raise self._diverged("The final scores are not finite")
-                scores.save(folder.unfinished / self.trial.scores_file(decay, side))
+                scores.save(folder / self.trial.scores_file(decay, side))
             model = saved.SavedModel(network, self.trial.recipe.changed({"train.ema": decay}), self.task)
-            saved.save(model, folder.unfinished / self.trial.weights_file(decay))
+            saved.save(model, folder / self.trial.weights_file(decay))
 
-    def record(self, history: list[Epoch]) -> Record:
+    def record(self, history: list[Epoch], code: str) -> Record:
         on_gpu, threads = self.device.type == "cuda", torch.get_num_threads()
         environment = {
             "harness": harness.__version__,
@@ -129,7 +156,7 @@ class Run:
         }
         return Record(
             trial=self.trial,
-            code=code_fingerprint(),
+            code=code,
             train_clips=len(self.train_rows),
             parameters=sum(parameter.numel() for parameter in self.learner.network.parameters()),
             environment=environment,

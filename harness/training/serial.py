@@ -1,22 +1,39 @@
 """`--serial`: the trials one after another, in this process, without Ray."""
 
 import contextlib
-import functools
+import time
 
 import torch
 
-from harness.study.agenda import Agenda
-from harness.study.plan import Key
-from harness.study.resources import Request
+from harness.artifacts import Epoch
+from harness.failures import diagnose
+from harness.study.agenda import Agenda, Job
 from harness.training.loop import train
 
 
-def run_serially(agenda: Agenda, requests: dict[Key, Request]) -> None:
-    while trial := agenda.take():
-        request = requests[agenda.key(trial.name)]
-        torch.set_num_threads(request.cpu)
-        device = torch.device("cuda" if request.gpu else "cpu")
-        agenda.started(trial.name)
-        with contextlib.suppress(Exception):  # its cause is in the trial's folder, and the others go on
-            train(trial, agenda.folder(trial.name), functools.partial(agenda.progressed, trial.name), device)
-        agenda.ended(trial.name)
+class _Stopped(BaseException):
+    """A search has given up on the trial."""
+
+
+def run_serially(agenda: Agenda) -> None:
+    while (job := agenda.take()) or agenda.busy:
+        if job:
+            _run(agenda, job)
+        else:
+            time.sleep(1)  # until a trial's next try is due
+
+
+def _run(agenda: Agenda, job: Job) -> None:
+    def report(epochs: list[Epoch]) -> None:
+        if not agenda.progressed(job, epochs):
+            raise _Stopped
+
+    torch.set_num_threads(job.request.cpu)
+    agenda.started(job)
+    failure = None
+    try:
+        with contextlib.suppress(_Stopped):
+            train(job.order, report, torch.device("cuda" if job.request.gpu else "cpu"))
+    except Exception as error:
+        failure = diagnose(error)
+    agenda.ended(job, failure)

@@ -7,6 +7,7 @@ statistics off. Ray reads some of the settings below as it is imported, so impor
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
 from collections.abc import Iterator
@@ -14,12 +15,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.study.resources import Machine
+from harness.terminal import say
 
 ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: loopback only, on every system
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+TRIAL_ENVIRONMENT = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that a relative path in the environment means what it did at the launch
     "MALLOC_ARENA_MAX": "1",  # trials run off the main thread, where `keep_freed_memory` would not reach
 }
@@ -28,11 +32,11 @@ LONGEST_TEMP_FOLDER = 25  # Ray's sockets lie below it, and a socket's path has 
 
 
 @contextmanager
-def local_ray(machine: Machine) -> Iterator[None]:
+def local_ray(machine: Machine, dashboard: bool = False) -> Iterator[None]:
     short = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER else "/tmp"
     with (
         tempfile.TemporaryDirectory(prefix="ray-", dir=short, ignore_cleanup_errors=True) as home,
-        environment(ENVIRONMENT),
+        environment(ENVIRONMENT | TRIAL_ENVIRONMENT),
     ):
         # Ray skips the metadata query only if it finds this file in HOME.
         Path(home, "ray_bootstrap_config.yaml").touch()
@@ -40,23 +44,36 @@ def local_ray(machine: Machine) -> Iterator[None]:
         token.parent.mkdir(mode=0o700)
         token.touch(mode=0o600)
         token.write_text(secrets.token_hex())
-        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}), keeping_sigterm():
             import ray
 
-            ray.init(
+            started = ray.init(
                 address="local",
                 num_cpus=machine.cores,
                 num_gpus=machine.gpus,
-                include_dashboard=False,
+                include_dashboard=dashboard,
+                dashboard_host="127.0.0.1",
                 object_store_memory=OBJECT_STORE_BYTES,
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
                 _temp_dir=home,
             )
         try:
+            if dashboard:
+                say(f"Ray's dashboard is at http://{started.dashboard_url} and asks for the token in {token}")
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def keeping_sigterm() -> Iterator[None]:
+    """`ray.init` would have it end the process without a word."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

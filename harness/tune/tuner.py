@@ -1,98 +1,137 @@
-"""One Tuner for whatever the agenda lacks. Each launch makes a new one; the trials' own files carry the state."""
+"""One Tuner for whatever the agenda lacks. Each launch makes a new one; the trials' own files carry the state.
+
+Every try of a job is a Tune trial of its own, because Tune's retries cannot tell a lost node from a mistake.
+"""
 
 import functools
-from datetime import UTC, datetime
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import FIFOScheduler
 
-from harness.study.agenda import Agenda
-from harness.study.plan import Key
-from harness.study.resources import Request
+from harness.failures import Failure, death
+from harness.study.agenda import Agenda, Job
+from harness.tune.access import Access
+from harness.tune.asha import Asha
 from harness.tune.local import environment
-from harness.tune.worker import from_metrics, run_trial
+from harness.tune.worker import Message, run_trial
 
 ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints to stdout even at verbose=0
     "TUNE_DISABLE_AUTO_INIT": "1",  # its own ray.init() would not stay on loopback
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, fit() returns as if nothing had happened
-    "TUNE_GLOBAL_CHECKPOINT_S": "10",  # also how often TensorBoard's files reach the output folder
-    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # they would cut a trial's curve at every restart
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # nothing reads Tune's own state
+    "TUNE_MAX_PENDING_TRIALS_PG": "200",  # with our searcher it would be 1, and an autoscaler would see no demand
 }
+
+log = logging.getLogger(__name__)
+
+
+class _Abort(BaseException):
+    """Carries an error of the agenda's out of Tune, which would take it for a trial's."""
+
+
+@contextmanager
+def _fatal() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _Abort from error
 
 
 class Unsaved:
-    """Tune pickles its searcher and callbacks for `Tuner.restore`, which is never used here."""
+    """Tune pickles its searcher, scheduler and callbacks for `Tuner.restore`, which is never used here."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
-
-
-class Dependencies(Unsaved, tune.search.Searcher):
-    """Suggests each trial as soon as its inputs exist."""
-
-    def __init__(self, agenda: Agenda, requests: dict[Key, Request]) -> None:
-        super().__init__(metric="loss", mode="min")
-        self.agenda, self.requests = agenda, requests
-
-    def suggest(self, trial_id: str) -> Any:
-        trial = self.agenda.take()
-        if trial is None:
-            return None if self.agenda.busy else self.FINISHED
-        key = self.agenda.key(trial.name)
-        # TensorBoard's HParams take only flat strings, numbers and booleans.
-        settings = {name: str(v) if isinstance(v, list) else v for name, v in trial.recipe.flat().items()}
-        return {"trial": trial.name, "cell": self.agenda.jobs[key].label} | settings | self.requests[key]._asdict()
-
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`Watcher` tells the agenda."""
 
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
 
 
-class Watcher(Unsaved, tune.Callback):
+class Dependencies(Unsaved, tune.search.Searcher):
+    """Suggests each trial as soon as its inputs exist."""
+
     def __init__(self, agenda: Agenda) -> None:
+        super().__init__(metric="message", mode="min")
         self.agenda = agenda
+        self.jobs: dict[str, Job] = {}  # by Tune's id, while that try lasts
 
-    def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        self.agenda.started(trial.config["trial"])
+    @_fatal()
+    def suggest(self, trial_id: str) -> Any:
+        job = self.agenda.take()
+        if job is None:
+            return None if self.agenda.busy else self.FINISHED
+        self.jobs[trial_id] = job
+        return {"trial": job.progress.trial, "order": job.order.model_dump_json()} | job.request._asdict()
 
-    def on_trial_result(
-        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: dict[str, Any], **info: Any
-    ) -> None:
-        self.agenda.progressed(trial.config["trial"], from_metrics(result))
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """`Watcher` tells the agenda."""
 
+
+class Watcher(Unsaved, FIFOScheduler):
+    """Passes the trials' messages to the agenda, and its verdicts back."""
+
+    def __init__(self, agenda: Agenda, jobs: dict[str, Job]) -> None:
+        super().__init__()
+        self.agenda, self.jobs = agenda, jobs
+        self.failures: dict[str, Failure] = {}
+
+    @_fatal()
+    def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
+        job, message = self.jobs[trial.trial_id], Message.model_validate_json(result["message"])
+        for warning in message.warnings:
+            log.warning(f"{job.progress.label}: {warning}")
+        if message.node:
+            self.agenda.started(job, message.where, message.node)
+        if message.failure:
+            self.failures[trial.trial_id] = message.failure
+        return self.STOP if message.epochs and not self.agenda.progressed(job, message.epochs) else self.CONTINUE
+
+
+class Closer(Unsaved, tune.Callback):
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+
+    @_fatal()
     def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        self.agenda.ended(trial.config["trial"])
+        if job := self.watcher.jobs.pop(trial.trial_id, None):
+            failure = self.watcher.failures.pop(trial.trial_id, None) or death(str(trial.get_error() or ""))
+            self.watcher.agenda.ended(job, failure)
 
     on_trial_error = on_trial_complete
 
 
-def run_on_tune(agenda: Agenda, requests: dict[Key, Request]) -> None:
+def run_on_tune(agenda: Agenda, access: Access | None = None) -> None:
     """Ray must be running. Returns normally after failed trials: the agenda knows which they are."""
-    output = agenda.state.output
-    trainable = functools.partial(run_trial, output=output, home=str(Path.home()))
-    # With its own searcher, Tune would otherwise start one trial at a time.
-    with environment(ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(min(len(agenda.jobs), 200))}):
-        tune.Tuner(
+    trainable = functools.partial(run_trial, access=access, home=None if access else Path.home())
+    agenda.appoint(Asha)
+    searcher = Dependencies(agenda)
+    watcher = Watcher(agenda, searcher.jobs)
+    with environment(ENVIRONMENT), tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as scratch:
+        tuner = tune.Tuner(
             tune.with_resources(trainable, _bundle),
             tune_config=tune.TuneConfig(
-                search_alg=Dependencies(agenda, requests),
+                search_alg=searcher,
+                scheduler=watcher,
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=_name,
                 trial_dirname_creator=_name,
             ),
-            run_config=tune.RunConfig(
-                name=f"{datetime.now(UTC):%Y%m%dT%H%M%S}",
-                storage_path=str(output / "tune"),
-                callbacks=[Watcher(agenda)],
-                verbose=0,
-            ),
-        ).fit()
+            run_config=tune.RunConfig(name="harness", storage_path=scratch, callbacks=[Closer(watcher)], verbose=0),
+        )
+        try:
+            tuner.fit()
+        except _Abort as abort:
+            raise abort.__cause__ or abort from None
 
 
 def _bundle(config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -100,4 +139,4 @@ def _bundle(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 
 def _name(trial: TuneTrial) -> str:
-    return trial.config["trial"]
+    return f"{trial.config['trial']}-{trial.trial_id}"

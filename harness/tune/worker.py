@@ -1,42 +1,77 @@
-"""What a Tune trial runs, and the form in which its epochs reach Tune's logs."""
+"""What a Tune trial runs. Its reports are messages to the agenda; its results are its files."""
 
-import math
+import logging
 import os
+import socket
 from pathlib import Path
 from typing import Any
 
 import ray
+from pydantic import BaseModel
 from ray import tune
 
-from harness.artifacts import Epoch, Trial, TrialFolder, decay_label
+from harness.artifacts import Epoch, Order
+from harness.errors import HarnessError
+from harness.failures import Failure, diagnose
+from harness.tune.access import Access
+
+FAKE_GPUS = "HARNESS_FAKE_GPUS"
 
 
-def run_trial(config: dict[str, Any], output: Path, home: str) -> None:
-    os.environ["HOME"] = home  # Ray's processes start with a stand-in; caches and credentials are in this one
+class Message(BaseModel):
+    where: str = ""  # in the first one
+    node: str = ""
+    epochs: list[Epoch] = []
+    warnings: list[str] = []
+    failure: Failure | None = None
 
-    import torch  # here, so that the driver can pickle this function without loading torch
+
+class _Outbox(logging.Handler):
+    """Nobody reads a worker's log, so warnings travel with the next message."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._warnings.append(record.getMessage())
+
+    def send(self, **content: Any) -> None:
+        warnings, self._warnings = self._warnings, []
+        tune.report({"message": Message(warnings=warnings, **content).model_dump_json()})
+
+
+def run_trial(config: dict[str, Any], access: Access | None, home: Path | None) -> None:
+    """`access` is for a cluster, whose nodes may come later than the launch's own check of them."""
+    if home:
+        os.environ["HOME"] = str(home)  # a private Ray starts with a stand-in; caches and credentials are in this one
+    outbox, gpus = _Outbox(), ray.get_gpu_ids()
+    logging.getLogger("harness").handlers = [outbox]
+    where = [socket.gethostname()] * bool(access) + [f"GPU {gpu}" for gpu in gpus]
+    outbox.send(where=" ".join(where), node=ray.get_runtime_context().get_node_id())
+    try:
+        if access:
+            access.require()
+        _train(Order.model_validate_json(config["order"]), config["cpu"], bool(gpus), outbox)
+    except Exception as error:
+        outbox.send(failure=diagnose(error))
+        raise  # so that Tune does not reuse this process, whose CUDA context may be broken
+
+
+def _train(order: Order, threads: int, has_gpu: bool, outbox: _Outbox) -> None:
+    import torch  # here, so that the driver can pickle this module's functions without loading torch
 
     from harness.training.loop import train
 
-    folder = TrialFolder(output, config["trial"])
-    trial = Trial.model_validate_json(folder.order.read_bytes())
     # An actor is reused from trial to trial, and it can see GPUs that it was not given.
-    torch.set_num_threads(config["cpu"])
-    device = torch.device("cuda" if ray.get_gpu_ids() else "cpu")
+    torch.set_num_threads(threads)
+    on_gpu = has_gpu and not os.environ.get(FAKE_GPUS)
+    if on_gpu and not torch.cuda.is_available():
+        raise HarnessError(
+            f"Ray counts a GPU on {socket.gethostname()}, and torch finds none there. Check the driver, and that torch "
+            f"is a CUDA build. To rehearse on the CPU, start that node with {FAKE_GPUS}=1."
+        )
     try:
-        train(trial, folder, lambda epoch: tune.report(to_metrics(epoch, trial)), device)
+        train(order, lambda epochs: outbox.send(epochs=epochs), torch.device("cuda" if on_gpu else "cpu"))
     finally:
         torch.cuda.empty_cache()
-
-
-def to_metrics(epoch: Epoch, trial: Trial) -> dict[str, Any]:
-    """The first report fixes the CSV's columns, so an epoch without an evaluation reports NaN."""
-    series = {f"ema{decay_label(decay)}": epoch.top1.get(decay, math.nan) for decay in trial.decays}
-    step = {"timesteps_total": epoch.epoch}  # TensorBoard's x axis
-    return epoch.model_dump(exclude={"top1"}) | step | {f"{trial.evaluated_on}_top1": series}
-
-
-def from_metrics(metrics: dict[str, Any]) -> Epoch:
-    series = metrics.get("test_top1") or metrics["validation_top1"]
-    top1 = {float(name.removeprefix("ema")): value for name, value in series.items() if not math.isnan(value)}
-    return Epoch.model_validate(metrics | {"top1": top1})

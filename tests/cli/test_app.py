@@ -3,16 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
-from harness.cli.app import app
-from harness.cli.live import study_seconds_left
-from harness.study.agenda import Job
-from tests.helpers import CONFIGS, write_ntu
-
-
-def harness(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+from tests.helpers import CONFIGS, harness, write_ntu
 
 
 def test_prepare_then_inspect(tmp_path):
@@ -57,9 +49,3 @@ def test_quick_commands_leave_heavy_libraries_unloaded(command, unwanted, tmp_pa
     assert done.returncode == 0
     assert "typer" in imported
     assert not imported & unwanted
-
-
-def test_time_left_counts_the_trials_that_wait():
-    running = [Job("a", 10, "running", epochs_timed=2, seconds_timed=6, heard=-1e9) for _ in range(2)]
-    assert study_seconds_left([Job("b", 10)]) is None
-    assert study_seconds_left([*running, Job("b", 10), Job("c", 10, "failed")]) == (27 + 27 + 30) / 2

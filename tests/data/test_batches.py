@@ -2,15 +2,14 @@ import numpy as np
 import torch
 
 from harness.data.batches import Batches
-from harness.data.cache import cache_folder, mapped_points
-from tests.helpers import clips_of, recipe
+from tests.helpers import clips_of, decoded, recipe
 
 CPU = torch.device("cpu")
 
 
 def epoch(store, number, rows=70, weights=None, **changes):
     settings = recipe({"train.batch_size": 16, "train.accumulate": 2} | {f"train.{k}": v for k, v in changes.items()})
-    return list(Batches(store, settings, CPU).groups(np.arange(rows), weights, number))
+    return list(Batches(decoded(store), settings, CPU).groups(np.arange(rows), weights, number))
 
 
 def sizes(groups):
@@ -38,18 +37,8 @@ def test_the_sampler_draws_by_weight(store):
 
 def test_a_batch_holds_its_own_clips(store):
     rows, clips = np.array([143, 0, 20]), list(clips_of(store).values())
-    batch = Batches(store, recipe({"data.stream": "joint"}), CPU).load(rows)
+    batch = Batches(decoded(store), recipe({"data.stream": "joint"}), CPU).load(rows)
     assert batch.present.tolist() == [0, 1, 2, 4, 5]
     for x, row in zip(batch.clips, rows, strict=True):
         last_frame = x[: len(clips[row]), :, -1].transpose(1, 2)
         np.testing.assert_allclose(last_frame, clips[row][:, -1] - clips[row][0, 0, 2], atol=1e-6)
-
-
-def test_the_cache_is_mapped_and_a_truncated_one_is_rebuilt(store, tmp_path, monkeypatch):
-    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path))
-    expected = mapped_points(store).copy()
-    [path] = cache_folder().rglob("points.f32")
-    path.write_bytes(b"short")
-    points = mapped_points(store)
-    assert isinstance(points.base, np.memmap)
-    np.testing.assert_array_equal(points, expected)

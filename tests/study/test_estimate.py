@@ -2,7 +2,7 @@ import pytest
 
 from harness.study.estimate import Pace, estimate, finish_time
 from harness.study.plan import make_plan
-from harness.study.resources import Machine, requests
+from harness.study.resources import Allocation, Machine
 from harness.study.spec import load_study
 from harness.study.state import State
 from tests.helpers import CONFIGS, launch_json, write_study
@@ -20,7 +20,7 @@ def test_the_full_grid_is_estimated_without_its_data(tmp_path):
         measured.append(recipe)
         return Pace(train=0.001, evaluate=0)
 
-    found = estimate(state, machine, requests(state, machine, serial=False), measure, serial=False)
+    found = estimate(Allocation(state, [machine], serial=False), measure)
     baseline, reported = (90 * (clips // 32 * 32) / 3.6e6 for clips in (40_091 - 4_009, 40_091))
     assert found.hours == pytest.approx(baseline + 3 * reported)  # 3 baselines, then 11 trainings, on 4 GPUs
     assert len(measured) == 6  # not 14: seeds, decays and DropPath cost the same

@@ -8,7 +8,14 @@ from harness.study.plan import make_plan
 from harness.study.spec import Study, load_study
 from tests.helpers import CONFIGS, TINY
 
-SIZES = {"full_grid": (22, 14), "demo": (22, 14), "sbu": (20, 20), "sbu_fold1": (4, 4), "ucla": (4, 4)}
+SIZES = {
+    "full_grid": (22, 14),
+    "demo": (22, 14),
+    "sbu": (20, 20),
+    "sbu_fold1": (4, 4),
+    "ucla": (4, 4),
+    "search": (4, 4),
+}
 AXES = {
     "train.ema": [0, 0.9, 0.99],
     "train.seed": [0, 1],

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.errors import HarnessError
-from harness.study.resources import Machine, request, require_feasible
+from harness.study.resources import Machine, request, suitable
 from harness.study.spec import Resources
 
 GIB = 2**30
@@ -22,10 +22,10 @@ GIB = 2**30
 )
 def test_auto_fills_the_machine(asked, machine, trials, expected):
     cores, gpus, memory = machine
-    assert request(Resources(**asked), Machine(cores, gpus, memory * GIB), trials, 2 * GIB) == expected
+    assert request(Resources(**asked), [Machine(cores, gpus, memory * GIB)], trials, 2 * GIB) == expected
 
 
 @pytest.mark.parametrize(("asked", "message"), [({"cpu": 3}, "has 2"), ({"gpu": 0.5}, "no GPU")])
 def test_an_impossible_request_is_refused(asked, message):
     with pytest.raises(HarnessError, match=message):
-        require_feasible(Resources(**asked), Machine(2, 0, GIB))
+        suitable(Resources(**asked), [Machine(2, 0, GIB)])

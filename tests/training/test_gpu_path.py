@@ -11,12 +11,12 @@ from benchmarks.parity import SPEEDUPS, TOLERANCE, disagreement
 from harness.data.batches import Batches
 from harness.models.task import Task
 from harness.training.learner import Learner
-from tests.helpers import recipe
+from tests.helpers import decoded, recipe
 
 
 def learner_and_batches(store, device, speedups):
     settings, task = recipe({"train.precision": "fp32"}), Task(**store.manifest.model_dump(), bodies=2)
-    return Learner(settings, task, [0.9], device, speedups), Batches(store, settings, device, resident=True)
+    return Learner(settings, task, [0.9], device, speedups), Batches(decoded(store), settings, device, resident=True)
 
 
 def test_a_step_never_reads_a_value_back(store, monkeypatch):

@@ -9,7 +9,7 @@ from harness.data.batches import Batches
 from harness.models.task import Task
 from harness.training.ema import Averages
 from harness.training.learner import Learner, learning_rate
-from tests.helpers import recipe
+from tests.helpers import decoded, recipe
 
 
 def test_warm_up_then_cosine():
@@ -40,7 +40,7 @@ def test_accumulated_steps_are_nesterov_steps_on_the_whole_group(store):
         torch.device("cpu"),
         Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=2),
     )
-    learner, batches = Learner(settings, task, [0.0], cpu), Batches(store, settings, cpu)
+    learner, batches = Learner(settings, task, [0.0], cpu), Batches(decoded(store), settings, cpu)
     plain = copy.deepcopy(learner.network.eval())  # in eval mode, batch size cannot reach the norms
     optimizer = torch.optim.SGD(plain.parameters(), lr=0.01, momentum=0.9, weight_decay=4e-4, nesterov=True)
     whole = batches.load(np.arange(24))

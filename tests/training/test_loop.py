@@ -8,17 +8,10 @@ from harness.data.batches import Batches
 from harness.errors import HarnessError
 from harness.models import saved
 from harness.scores import Scores
-from harness.training.loop import train
-from tests.helpers import trial
+from tests.helpers import decoded, run, trial
 
 CPU = torch.device("cpu")
 EXACT = {"rtol": 0, "atol": 0}
-
-
-def run(made, output, on_epoch=lambda epoch: None):
-    folder = TrialFolder(output, made.name)
-    train(made, folder, on_epoch, CPU)
-    return folder
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
@@ -48,25 +41,12 @@ def test_a_decay_from_a_shared_training_equals_its_own_training(store, tmp_path)
     assert len(heads) == 3
 
 
-def test_an_interrupted_trial_resumes_to_the_same_weights(store, tmp_path):
-    def interrupt(epoch):
-        raise KeyboardInterrupt
-
-    made, epochs = trial(store, {"train.epochs": 3}), []
-    with pytest.raises(KeyboardInterrupt):
-        run(made, tmp_path / "resumed", interrupt)
-    assert not (tmp_path / "resumed" / "trials").exists()
-    resumed, undisturbed = run(made, tmp_path / "resumed", epochs.append), run(made, tmp_path / "undisturbed")
-    assert [epoch.epoch for epoch in epochs] == [1, 2, 3]  # the first report says where it resumes
-    torch.testing.assert_close(*(load_file(f.finished / "model.safetensors") for f in (resumed, undisturbed)), **EXACT)
-
-
 def test_saved_weights_give_the_saved_scores(store, tmp_path):
     folder = run(trial(store, {"train.precision": "fp32"}), tmp_path).finished
     model, scores = saved.load(folder / "model.safetensors"), Scores.load(folder / "scores.parquet")
     rows = store.rows("xsub", "test")
     with torch.no_grad():
-        probabilities = model.network(Batches(store, model.recipe, CPU).load(rows).clips).softmax(dim=1)
+        probabilities = model.network(Batches(decoded(store), model.recipe, CPU).load(rows).clips).softmax(dim=1)
     assert scores.ids.tolist() == store.column("id")[rows].tolist()
     np.testing.assert_allclose(probabilities, scores.probabilities, atol=1e-5)
 
@@ -91,11 +71,3 @@ def test_divergence_fails_the_trial_with_its_cause(store, tmp_path):
     with pytest.raises(HarnessError, match=r"not finite.*train\.lr"):
         run(made, tmp_path)
     assert TrialFolder(tmp_path, made.name).record() is None
-
-
-def test_a_damaged_checkpoint_is_named(store, tmp_path):
-    folder = TrialFolder(tmp_path, trial(store).name)
-    folder.unfinished.mkdir(parents=True)
-    folder.checkpoint.write_bytes(b"PK\x03\x04 and no more")
-    with pytest.raises(HarnessError, match=r"checkpoint\.pt is damaged"):
-        run(trial(store), tmp_path)

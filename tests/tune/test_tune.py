@@ -1,6 +1,6 @@
 """Studies on a real Ray, which is started only inside a network namespace that has nothing but loopback."""
 
-import csv
+import contextlib
 import ipaddress
 import json
 import os
@@ -9,15 +9,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import psutil
 import pytest
-import torch
-from safetensors.torch import load_file
 
-from tests.helpers import launch_json, result_rows, write_study
+from tests.helpers import launch, launch_json, result_rows, status, until, weights, write_study
 from tests.test_launch import SECTIONS
 
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "--"]
@@ -34,19 +30,20 @@ def namespaces(require):
 
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory, store, namespaces):
-    """One launch, with a trial that diverges, and a HOME of its own."""
+    """One launch, with the dashboard, a trial that diverges, and a HOME of its own."""
     folder = tmp_path_factory.mktemp("tune")
     (folder / "home").mkdir()
     experiments = SECTIONS["experiments"] | {"wild": {"grid": {"train.lr": [1e30]}}}
     study = write_study(folder, store, **SECTIONS | {"experiments": experiments, "resources": {"cpu": 1}})
     environment = {k: v for k, v in os.environ.items() if k not in ("HARNESS_CACHE", "XDG_CACHE_HOME")}
-    command = [*ISOLATED, *TRACED, "-o", folder / "trace", *LAUNCH, study, "train.epochs=3", "--json"]
+    command = [*ISOLATED, *TRACED, "-o", folder / "trace", *LAUNCH, study, "train.epochs=3", "--json", "--dashboard"]
     home = {"HOME": str(folder / "home")}
     return folder, subprocess.run(command, env=environment | home, capture_output=True, text=True, timeout=600)
 
 
 def test_a_local_launch_binds_and_contacts_loopback_only(traced):
     calls = ADDRESS.findall((traced[0] / "trace").read_text())
+    assert "dashboard is at http://127.0.0.1:" in traced[1].stderr
     assert {"bind", "connect"} <= {call for call, _ in calls}
     for call, text in calls:
         address = ipaddress.ip_address(text)
@@ -64,43 +61,80 @@ def test_one_trial_fails_and_the_others_finish(traced):
     assert (done.returncode, outcome["trained"], outcome["pending"], len(outcome["results"])) == (1, 5, 1, 8)
     assert "not finite" in outcome["failed"]["wild lr=1e+30"]
     assert "Traceback" not in done.stderr
+    assert "retrying" not in done.stderr
 
 
-def test_tune_logs_a_series_for_each_decay(traced):
-    output = traced[0] / "out"
-    [logs] = output.glob(f"tune/*/{result_rows(output)[3]['trial']}")
-    rows = list(csv.DictReader((logs / "progress.csv").read_text().splitlines()))
-    assert [row["epoch"] for row in rows] == ["1", "2", "3"]
-    assert float(rows[-1]["test_top1/ema0"]) == pytest.approx(float(result_rows(output)[6]["top1"]), abs=1e-3)
-    assert b"test_top1/ema0.999" in next(logs.glob("events.out.tfevents.*")).read_bytes()
+def test_experiment_analysis_opens_the_results_wherever_they_are_moved(traced, tmp_path):
+    from ray.tune import ExperimentAnalysis  # this starts nothing
+
+    shutil.copytree(traced[0] / "out/tune", tmp_path / "moved")
+    analysis, rows = ExperimentAnalysis(tmp_path / "moved"), result_rows(traced[0] / "out")
+    assert len(analysis.trials) == 5
+    table = analysis.dataframe().set_index("trial_id")
+    for row in rows:
+        if row["stream"] != "fused":
+            top1 = table.loc[row["trial"], f"{row['evaluated_on']}_top1/ema{float(row['ema']):g}"]
+            assert top1 == pytest.approx(float(row["top1"]), abs=1e-3)
+            assert table.loc[row["trial"], "config/data.stream"] == row["stream"]
+            assert analysis.trial_dataframes[row["trial"]]["epoch"].tolist() == [1, 2, 3]
 
 
 def test_tune_and_serial_train_the_same_weights(traced, tmp_path, store):
-    threads = torch.get_num_threads()
     launch_json(write_study(tmp_path, store, **SECTIONS), "train.epochs=3", "resources.cpu=1")
-    torch.set_num_threads(threads)
-    files = [path.relative_to(tmp_path) for path in tmp_path.glob("out/trials/*/model*.safetensors")]
-    assert len(files) == 6
-    for file in files:
-        torch.testing.assert_close(load_file(tmp_path / file), load_file(traced[0] / file), rtol=0, atol=0)
+    assert len(weights(tmp_path / "out")) == 6
+    assert weights(tmp_path / "out") == weights(traced[0] / "out")
 
 
-def test_ctrl_c_stops_everything_and_says_how_to_continue(tmp_path, store):
-    study = write_study(tmp_path, store)
-    command = [*ISOLATED, *LAUNCH, study, "train.epochs=100000"]
+def test_a_search_through_tune_stops_candidates_and_tests_only_its_winner(tmp_path, store):
+    ranges = {"train.lr": {"low": 1e-4, "high": 0.2, "log": True}}
+    study = write_study(tmp_path, store, experiments={"tuned": {"search": {"ranges": ranges, "samples": 6}}})
+    command = [*ISOLATED, *LAUNCH, study, "train.epochs=4", "train.batch_size=16", "model.width=8", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    [result] = json.loads(done.stdout)["results"]
+    [ledger] = (json.loads(path.read_text()) for path in tmp_path.glob("out/searches/*/search.json"))
+    assert result["searched"] in ledger["candidates"]
+    assert {loss["status"] for loss in ledger["losses"].values()} == {"stopped"}
+    assert [path.name for path in tmp_path.glob("out/trials/*")] == [result["trial"]]
+    assert list(tmp_path.glob("out/searches/*/unfinished/*")) == []
+
+
+@contextlib.contextmanager
+def training(study, *arguments):
+    """A launch that has trained an epoch more than its output had."""
+
+    def latest():
+        return max((path.name for path in study.parent.glob("out/unfinished/*/epoch*.pt")), default="")
+
+    before, command = latest(), [*ISOLATED, *LAUNCH, study, *arguments]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
         try:
-            deadline = time.monotonic() + 300
-            while not list(Path(tmp_path).glob("out/unfinished/*/checkpoint.pt")):
-                assert driver.poll() is None and time.monotonic() < deadline
-                time.sleep(0.2)
-            children = psutil.Process(driver.pid).children(recursive=True)
-            os.killpg(driver.pid, signal.SIGINT)
-            _, stderr = driver.communicate(timeout=120)
+            until(lambda: latest() > before or driver.poll() is not None, seconds=300)
+            assert driver.poll() is None, driver.stderr.read()
+            yield driver
         finally:
             driver.kill()
-    assert driver.returncode == 130
-    assert "Run the same command again" in stderr
-    assert "Traceback" not in stderr
-    alive = psutil.wait_procs(children, timeout=10)[1]
-    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def survivors(processes):
+    alive = psutil.wait_procs(processes, timeout=20)[1]
+    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_signal_stops_everything_and_the_next_launch_may_start(tmp_path, store, number):
+    study = write_study(tmp_path, store)
+    with training(study, "train.epochs=100000") as driver:
+        assert "Another process" in launch(study).stderr
+        assert until(lambda: status(study)["trials"][0]["seconds_left"]) > 0
+        children = psutil.Process(driver.pid).children(recursive=True)
+        (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)  # a terminal signals the whole group
+        driver.wait(60)
+        assert survivors(children) == []
+        stderr = driver.stderr.read()
+    if number != signal.SIGKILL:
+        assert driver.returncode == 130
+        assert "Run the same command again" in stderr
+        assert "Traceback" not in stderr
+    assert (status(study)["state"], status(study)["trials"][0]["state"]) == ("stopped", "interrupted")
+    assert launch_json(study)["trained"] == 1

@@ -1,0 +1,141 @@
+"""Where a launch's trials run: in this process, on a private Ray, or on a cluster. Ray and torch load only if used."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from harness.cli.live import live_view
+from harness.errors import HarnessError
+from harness.machine import usable_cores, usable_memory
+from harness.study.agenda import Agenda
+from harness.study.resources import Allocation, Machine, suitable
+from harness.study.spec import Study
+from harness.study.state import State
+from harness.terminal import say
+
+if TYPE_CHECKING:
+    from harness.tune.access import Access
+
+
+def this_machine(study: Study) -> list[Machine]:
+    gpus = 0
+    if study.resources.gpu != 0:
+        import torch
+
+        gpus = torch.cuda.device_count()
+    return suitable(study.resources, [Machine(usable_cores(), gpus, usable_memory())])
+
+
+class Site(ABC):
+    serial = False
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+
+    def machines(self) -> list[Machine]:
+        """Those that suit the study. There is at least one."""
+        return this_machine(self.study)
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Around all that the launch does, once the output is its own."""
+        yield
+
+    def check(self, state: State | None = None) -> None:
+        """Refuse what cannot work here. Without a state, it is called before the minutes that preparation takes."""
+        if state and state.undecided():
+            _require_ray("since a search needs Tune's ASHA even with --serial")
+        self.machines()
+
+    def agenda(self, state: State) -> Agenda:
+        return Agenda(state, Allocation(state, self.machines() if state.pending() else [], self.serial))
+
+    @abstractmethod
+    def run(self, agenda: Agenda) -> None: ...
+
+    def conclude(self, state: State) -> None:
+        if not self.serial and find_spec("ray"):
+            from harness.tune.analysis import write_experiment
+
+            write_experiment(state)
+
+
+class Serial(Site):
+    serial = True
+
+    def run(self, agenda: Agenda) -> None:
+        from harness.training.serial import run_serially
+
+        if agenda.state.undecided():
+            from harness.tune.asha import Asha
+
+            agenda.appoint(Asha)
+        with live_view(agenda):
+            run_serially(agenda)
+
+
+class PrivateRay(Site):
+    def __init__(self, study: Study, dashboard: bool) -> None:
+        super().__init__(study)
+        self.dashboard = dashboard
+
+    def check(self, state: State | None = None) -> None:
+        _require_ray("or add --serial")
+        if self.dashboard and not find_spec("aiohttp_cors"):
+            raise HarnessError("--dashboard needs Ray's extras: pip install 'ray[default]'")
+        super().check(state)
+
+    def run(self, agenda: Agenda) -> None:
+        from harness.tune.local import local_ray
+
+        [machine] = agenda.allocation.machines
+        say(f"Starting Ray on {machine.cores} cores and {machine.gpus} GPUs")
+        with local_ray(machine, self.dashboard), live_view(agenda):
+            from harness.tune.tuner import run_on_tune
+
+            run_on_tune(agenda)
+
+
+class Cluster(Site):
+    access: "Access"
+
+    def __init__(self, study: Study, address: str) -> None:
+        super().__init__(study)
+        self.address = address
+
+    def machines(self) -> list[Machine]:
+        from harness.tune import cluster
+
+        return suitable(self.study.resources, cluster.machines(), cluster=True)
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        _require_ray("or leave --address out")
+        from harness.tune import access, cluster
+
+        cluster.require_lasting(self.study.output)
+        with cluster.joined(self.address), access.offering(self.study.output.absolute()) as self.access:
+            yield
+
+    def check(self, state: State | None = None) -> None:
+        from harness.tune import cluster
+
+        self.access.stores = [store.folder.absolute() for store in state.stores.values()] if state else []
+        machines = self.machines()
+        cluster.require_access(self.access, needs_gpu=self.study.resources.gpu != 0 and machines[0].gpus > 0)
+
+    def run(self, agenda: Agenda) -> None:
+        from harness.tune.tuner import run_on_tune
+
+        machines = agenda.allocation.machines
+        cores, gpus = sum(machine.cores for machine in machines), sum(machine.gpus for machine in machines)
+        say(f"The cluster offers {len(machines)} suitable nodes, with {cores} cores and {gpus} GPUs")
+        with live_view(agenda):
+            run_on_tune(agenda, self.access)
+
+
+def _require_ray(otherwise: str) -> None:
+    if not find_spec("ray"):
+        raise HarnessError(f"Ray is not installed. Run `pip install 'ray[tune]'`, {otherwise}.")

@@ -1,0 +1,209 @@
+"""One search on one dataset and split: its candidates, what became of them, and the winner.
+
+Candidates train without some of the training split's subjects, and are scored on those. They live below
+`<output>/searches`, apart from the results, and never see the test split.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from harness.artifacts import Inventory, Record, Trial, TrialFolder, code_fingerprint, digest, read_versioned, set_aside
+from harness.config import Recipe
+from harness.data.store import Store
+from harness.errors import HarnessError
+from harness.files import remove_tree, write_text
+from harness.scores import Scores
+from harness.study import checks
+from harness.study.holdout import FEWEST_FOLDS, held_out_by, held_out_rows
+from harness.study.plan import Cell
+from harness.study.progress import Progress
+from harness.study.space import Point, Tried
+from harness.study.spec import Study
+
+VERSION = 1
+LEDGER = "search.json"
+FINALISTS = 3
+WITHIN = 10  # points of top-1. A candidate further behind the best is not worth more folds.
+
+
+class Loss(BaseModel):
+    """Why a trial will never finish."""
+
+    status: Literal["stopped", "failed"]
+    cause: str = ""
+    curve: dict[int, float] = {}
+
+
+class Ledger(BaseModel):
+    """What the finished trials' own files do not say."""
+
+    version: int = VERSION
+    code: str
+    candidates: list[Point] = []
+    losses: dict[str, Loss] = {}  # by trial
+
+
+class Entry(NamedTuple):
+    """A candidate on one of the held-out sets."""
+
+    candidate: int
+    fold: int
+    trial: Trial
+    name: str
+
+
+class Contest:
+    def __init__(self, study: Study, cell: Cell, store: Store, retrain_old: bool) -> None:
+        search = study.experiments[cell.experiment].search
+        assert search is not None and cell.key.search is not None
+        self.study, self.cell, self.store, self.search = study, cell, store, search
+        self.label = f"{cell.search_label} search"
+        self.folder = (
+            study.output.absolute() / "searches" / digest([cell.key.search.identity, store.manifest.fingerprint])[:10]
+        )
+        self.folds = list(dict.fromkeys(held_out_rows(store, cell.key.benchmark.split, FEWEST_FOLDS)))
+        self.held_out_by = held_out_by(store, cell.key.benchmark.split, FEWEST_FOLDS)
+        self._clips = store.counts(cell.key.benchmark.split)[0]
+        if not all(0 < len(rows) < self._clips for rows in self.folds):
+            raise HarnessError(f"{cell.key.benchmark} has too few training clips to hold any out for a search.")
+        self.size = search.size(cell.recipe)
+        saved = read_versioned(self.folder / LEDGER, Ledger, "move its folder away to search again")
+        self._outdated = saved is not None and saved.code != code_fingerprint() and retrain_old
+        self.ledger = saved if saved and not self._outdated else Ledger(code=code_fingerprint())
+        self._inventory = Inventory(self.folder)
+        self.entries = [self._entry(number, 0) for number in range(min(self.size, len(self.ledger.candidates)))]
+        self._scores: dict[str, NDArray[np.float64]] = {}
+
+    def recipe(self, settings: Point) -> Recipe:
+        return self.study.recipe.changed(self.cell.changes | settings).resolved()
+
+    def _entry(self, candidate: int, fold: int) -> Entry:
+        recipe = self.recipe(self.ledger.candidates[candidate])
+        trial = Trial(
+            recipe=recipe,
+            decays=(recipe.train.ema,),
+            store=self.store.folder.absolute(),
+            fingerprint=self.store.manifest.fingerprint,
+            held_out=self.folds[fold],
+            tested=False,
+            gpu_speedups=self.study.gpu_speedups,
+        )
+        return Entry(candidate, fold, trial, trial.name)
+
+    def record(self, entry: Entry) -> Record | None:
+        return None if self._outdated else self._inventory.whole(entry.name)
+
+    def outcome(self, entry: Entry) -> Tried:
+        settings = self.ledger.candidates[entry.candidate]
+        if loss := self.ledger.losses.get(entry.name):
+            return Tried(settings, loss.status, loss.curve)
+        if record := self.record(entry):
+            return Tried(settings, "finished", {e.epoch: e.top1[entry.trial.decays[0]] for e in record.history})
+        return Tried(settings, "running", {})
+
+    def _is_open(self, entry: Entry) -> bool:
+        return entry.name not in self.ledger.losses and not self.record(entry)
+
+    @property
+    def undrawn(self) -> int:
+        return self.size - len(self.entries)
+
+    @property
+    def at_once(self) -> int:
+        """How many of its trials could run side by side."""
+        left = len(self.open_entries()) + self.undrawn
+        return min(left, self.search.parallel) if self.search.algorithm == "optuna" else left
+
+    @property
+    def from_old_code(self) -> bool:
+        return self.ledger.code != code_fingerprint()
+
+    def open_entries(self) -> list[Entry]:
+        """Those that have been drawn, or have earned more folds, and have not ended."""
+        return [entry for entry in self.entries + self._later_folds() if self._is_open(entry)]
+
+    def draw(self) -> bool:
+        """Add a candidate, if one is due."""
+        if not self.undrawn or len(self.open_entries()) >= self.at_once:
+            return False
+        if self._outdated:
+            set_aside(self.study.output.absolute(), self.folder, LEDGER)
+            self._outdated, self._inventory = False, Inventory(self.folder)
+        self.ledger.candidates.append(self.search.draw(self.cell.recipe, [self.outcome(e) for e in self.entries]))
+        self.entries.append(entry := self._entry(len(self.entries), 0))
+        try:
+            checks.require_ema_forgets(self.label, entry.trial.recipe, self._clips - len(self.folds[0]))
+        except HarnessError as error:
+            self.ledger.losses[entry.name] = Loss(status="failed", cause=str(error))
+        self._save()
+        return True
+
+    def lose(self, entry: Entry, loss: Loss) -> None:
+        self.ledger.losses[entry.name] = loss
+        self._save()
+        remove_tree(TrialFolder(self.folder, entry.name).unfinished)
+
+    def reload(self, entry: Entry) -> None:
+        self._inventory.reload(entry.name)
+
+    def _save(self) -> None:
+        write_text(self.folder / LEDGER, self.ledger.model_dump_json(indent=1))
+
+    def progress(self, entry: Entry) -> Progress:
+        _, status, curve = self.outcome(entry)
+        progress = self._progress(entry.candidate, entry.fold, entry.trial.recipe)
+        progress.trial, progress.state = entry.name, "waiting" if status == "running" else status
+        progress.epoch, progress.top1 = max(curve.items(), default=(0, None))
+        if loss := self.ledger.losses.get(entry.name):
+            progress.note = loss.cause
+        return progress
+
+    def undrawn_progress(self) -> list[Progress]:
+        return [self._progress(number, 0, self.cell.recipe) for number in range(len(self.entries), self.size)]
+
+    def _progress(self, candidate: int, fold: int, recipe: Recipe) -> Progress:
+        label = f"{self.label} {candidate + 1}" + f" fold {fold + 1}" * bool(fold)
+        share = 1 if fold else self.search.expected_share()
+        return Progress(label=label, epochs=recipe.train.epochs, held_out=True, candidate=True, share=share)
+
+    def finalists(self) -> list[Entry]:
+        """The best that ran to their end, once every candidate has ended."""
+        if self.undrawn or any(map(self._is_open, self.entries)):
+            return []
+        finished = [entry for entry in self.entries if self.outcome(entry).status == "finished"]
+        best = sorted(finished, key=lambda entry: self._merit([entry]), reverse=True)[:FINALISTS]
+        return [entry for entry in best if self._merit([entry])[0] >= self._merit(best[:1])[0] - WITHIN]
+
+    def _later_folds(self) -> list[Entry]:
+        """Where a tenth of the data is too little to choose on, the finalists are cross-validated."""
+        finalists = self.finalists() if len(self.folds) > 1 else []
+        folds = range(1, len(self.folds) if len(finalists) > 1 else 1)
+        return [self._entry(finalist.candidate, fold) for finalist in finalists for fold in folds]
+
+    def standings(self) -> dict[int, float]:
+        """Each finalist's top-1 on all its held-out clips, best first. Empty until the search is over."""
+        if self.open_entries():
+            return {}
+        later = self._later_folds()
+        runs = {
+            f.candidate: [f, *(entry for entry in later if entry.candidate == f.candidate)] for f in self.finalists()
+        }
+        merits = {number: self._merit(own) for number, own in runs.items() if all(map(self.record, own))}
+        return {number: merits[number][0] for number in sorted(merits, key=merits.__getitem__, reverse=True)}
+
+    def winner(self) -> Point | None:
+        return next((self.ledger.candidates[number] for number in self.standings()), None)
+
+    def _merit(self, entries: list[Entry]) -> tuple[float, float]:
+        """Top-1 and, for the ties that few clips bring, the mean log-probability of the true class."""
+        for entry in entries:
+            if entry.name not in self._scores:
+                scores = Scores.load(TrialFolder(self.folder, entry.name).finished / "scores.parquet")
+                truth = scores.probabilities[np.arange(len(scores.ids)), scores.labels]
+                right = scores.probabilities.argmax(axis=1) == scores.labels
+                self._scores[entry.name] = np.stack([100.0 * right, np.log(truth.clip(min=1e-12))])
+        top1, likelihood = np.hstack([self._scores[entry.name] for entry in entries]).mean(axis=1)
+        return float(top1), float(likelihood)
