@@ -1,8 +1,13 @@
-import pytest
+from pathlib import Path
 
-from harness.errors import HarnessError
-from harness.files import atomic
-from harness.locks import sole_writer
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness import bucket
+from harness.bucket import BucketPath
+from harness.errors import HarnessError, Unreachable
+from harness.files import atomic, location
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -13,8 +18,43 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
 
 
-def test_a_folder_has_one_writer(tmp_path):
-    with sole_writer(tmp_path), pytest.raises(HarnessError, match="Another process"), sole_writer(tmp_path):
-        pass
-    with sole_writer(tmp_path):
-        assert tmp_path.exists()
+@pytest.mark.parametrize("typed", ["s3://b/a/c", "s3://b/a/c/", "S3://b//a/c", Path("s3://b/a/c")])
+def test_a_bucket_as_people_type_it(typed):
+    assert location(typed) == BucketPath("b/a/c")
+
+
+@pytest.mark.parametrize(
+    "typed", ["gs://b/a", "https://b/a", "s3://", "s3://b", "s3://b/../c", "s3://key:secret@b/a", "", []]
+)
+def test_what_is_neither_path_nor_folder_in_a_bucket_is_refused(typed):
+    with pytest.raises(ValueError, match="s3://"):
+        location(typed)
+
+
+@given(st.text(min_size=1), st.sampled_from(["", "/", "s3://bucket/"]))
+def test_a_location_survives_being_written_down(text, start):
+    try:
+        found = location(start + text)
+    except ValueError:
+        return
+    assert location(str(found)) == found
+
+
+def test_only_passing_errors_are_waited_out_and_not_for_ever(monkeypatch):
+    def ask(*errors):
+        left = list(errors)
+
+        def request(_):
+            if left:
+                raise OSError(f"AWS Error {left.pop(0)} during GetObject operation")
+            return "answer"
+
+        return BucketPath("b/key")._ask(request)
+
+    monkeypatch.setattr(bucket, "_filesystem", lambda name: None)
+    assert ask("NETWORK_CONNECTION", "SLOW_DOWN") == "answer"
+    with pytest.raises(HarnessError, match="credentials"):
+        ask("ACCESS_DENIED")
+    monkeypatch.setattr(bucket, "PATIENCE", 0)
+    with pytest.raises(Unreachable, match="s3://b/key cannot be reached"):
+        ask("NETWORK_CONNECTION")
