@@ -5,16 +5,13 @@ import struct
 import time
 from collections.abc import Iterator
 
-from tensorboardX.proto import api_pb2, plugin_hparams_pb2
+from tensorboardX.proto import plugin_hparams_pb2
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboardX.record_writer import masked_crc32c
 
 from harness.artifacts import Epoch, Order, decay_label
 from harness.files import Location, extend, files_in, remove_tree
-
-METRICS = ("final/test_top1", "final/validation_top1", "train/loss", "train/top1")  # the HParams table's columns
-TYPES = {str: api_pb2.DATA_TYPE_STRING, bool: api_pb2.DATA_TYPE_BOOL}
 
 
 class Curves:
@@ -55,28 +52,20 @@ class Curves:
         yield from ((f"{trial.evaluated_on}_top1/ema{decay_label(decay)}", top1) for decay, top1 in epoch.top1.items())
         yield from epoch.gates.items()
         if epoch.epoch == trial.recipe.train.epochs:
-            yield f"final/{trial.evaluated_on}_top1", epoch.top1[trial.decays[0]]
+            yield f"final/{trial.evaluated_on}_top1", epoch.top1[trial.decays[0]]  # first in the HParams table
+            yield from {"final/train_loss": epoch.loss, "final/train_top1": epoch.train_top1}.items()
 
 
 def _heading(order: Order) -> bytes:
-    settings = order.settings()
-    experiment = api_pb2.Experiment(
-        hparam_infos=[
-            api_pb2.HParamInfo(name=name, type=TYPES.get(type(value), api_pb2.DATA_TYPE_FLOAT64))
-            for name, value in settings.items()
-        ],
-        metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in METRICS],
-    )
+    """TensorBoard finds the HParams table's columns by itself, and then shows first those that differ."""
     session = plugin_hparams_pb2.SessionStartInfo()
-    for name, value in settings.items():
+    for name, value in order.settings().items():
         field = {str: "string_value", bool: "bool_value"}.get(type(value), "number_value")
         setattr(session.hparams[name], field, value)
-    events = [Event(file_version="brain.Event:2")]
-    for tag, part in {"experiment": experiment, "session_start_info": session}.items():
-        content = plugin_hparams_pb2.HParamsPluginData(**{tag: part}).SerializeToString(deterministic=True)
-        metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="hparams", content=content))
-        events.append(Event(summary=Summary(value=[Summary.Value(tag=f"_hparams_/{tag}", metadata=metadata)])))
-    return b"".join(map(_record, events))
+    content = plugin_hparams_pb2.HParamsPluginData(session_start_info=session).SerializeToString(deterministic=True)
+    metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="hparams", content=content))
+    hparams = Summary(value=[Summary.Value(tag="_hparams_/session_start_info", metadata=metadata)])
+    return _record(Event(file_version="brain.Event:2")) + _record(Event(summary=hparams))
 
 
 def _record(event: Event) -> bytes:

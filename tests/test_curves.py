@@ -20,8 +20,8 @@ def test_a_restarted_trial_has_one_file_and_one_curve_for_each_figure(made, tmp_
     assert found["train/loss"] == [(epoch.epoch, pytest.approx(epoch.loss)) for epoch in history]
     for decay in (0.5, 0):
         assert found[f"test_top1/ema{decay}"] == [(e.epoch, pytest.approx(e.top1[decay])) for e in history if e.top1]
-    assert [sum(tag.startswith(gate) for tag in found) for gate in ("gamma/", "delta/")] == [10, 9]
-    assert found["gamma/block10"][-1][1] != 0 != found["delta/block09"][-1][1]
+    assert [sum(tag.startswith(gate) for tag in found) for gate in ("mja_gamma/", "mcr_delta/")] == [10, 9]
+    assert found["mja_gamma/block10"][-1][1] != 0 != found["mcr_delta/block09"][-1][1]
     assert found["final/test_top1"] == found["test_top1/ema0.5"][-1:]
 
 
@@ -36,16 +36,14 @@ def test_a_torn_file_and_a_former_label_are_replaced(made, tmp_path):
     assert [step for step, _ in curves(file.parent)["train/lr"]] == [1, 2, 3, 4]
 
 
-def test_hparams_hold_the_recipe_and_name_figures_that_exist(made, tmp_path):
+def test_hparams_hold_the_recipe(made, tmp_path):
     run(made, tmp_path, label="main")
     [folder] = (tmp_path / "tensorboard").iterdir()
     content = EventAccumulator(str(folder)).Reload().PluginTagToContent("hparams")
     values = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG]).hparams
-    experiment = metadata.parse_experiment_plugin_data(content[metadata.EXPERIMENT_TAG])
     assert (values["cell"].string_value, values["train.lr"].number_value, values["model.mja"].bool_value) == (
         "main",
         0.02,
         True,
     )
-    assert {info.name for info in experiment.hparam_infos} == set(values) > set(made.recipe.flat())
-    assert {info.name.tag for info in experiment.metric_infos} - set(curves(folder)) == {"final/validation_top1"}
+    assert set(values) > set(made.recipe.flat())

@@ -7,6 +7,7 @@ import pytest
 
 from harness import locks
 from harness.bucket import BucketPath
+from harness.cli.conventions import plain_errors
 from harness.errors import HarnessError
 from harness.locks import has_writer, sole_writer
 
@@ -71,7 +72,7 @@ def test_a_dead_writers_claim_is_cleared(objects, age):
 
 
 def test_a_writer_that_was_taken_for_dead_stops(objects):
-    with pytest.raises(HarnessError, match="has taken over"), sole_writer(BucketPath("b/out")):
+    with plain_errors(), pytest.raises(HarnessError, match="has taken over"), sole_writer(BucketPath("b/out")):
         objects.clear()
         for _ in range(600):
             time.sleep(0.05)

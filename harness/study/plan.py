@@ -59,14 +59,14 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return self._label(self.point)
+        return self.label_without()
 
     @property
     def search_label(self) -> str:
-        return self._label({key: value for key, value in self.point.items() if key not in SHARE_A_SEARCH})
+        return self.label_without(*SHARE_A_SEARCH)
 
-    def _label(self, point: dict[str, Any]) -> str:
-        settings = (f"{key.rpartition('.')[2]}={value}" for key, value in point.items())
+    def label_without(self, *keys: str) -> str:
+        settings = (f"{key.rpartition('.')[2]}={value}" for key, value in self.point.items() if key not in keys)
         return " ".join([self.experiment, *(setting.removeprefix("variant=") for setting in settings)])
 
 
@@ -115,6 +115,10 @@ class Plan:
     def datasets(self) -> list[str]:
         """Those in use."""
         return list(dict.fromkeys(benchmark.dataset for benchmark in self.benchmarks))
+
+    def label(self, key: Key) -> str:
+        """A training's, which is its first cell's."""
+        return self.trainings[key][0].label_without("train.ema")
 
     def decays(self, key: Key) -> list[float]:
         return list(dict.fromkeys(cell.recipe.train.ema for cell in self.trainings[key]))

@@ -131,12 +131,12 @@ class State:
     def progress(self, key: Key) -> Progress:
         """As far as its files tell."""
         cell, name = self.plan.trainings[key][0], self.names.get(key, "")
-        progress = Progress(label=cell.label, epochs=cell.recipe.train.epochs, trial=name)
+        progress = Progress(label=self.plan.label(key), epochs=cell.recipe.train.epochs, trial=name)
         progress.held_out = key.holdout is not None
         if record := self.record(key):
             last = record.history[-1]
             progress.state, progress.epoch, progress.loss = "finished", last.epoch, last.loss
-            progress.top1 = last.top1[cell.recipe.train.ema]
+            progress.top1 = last.top1[record.trial.decays[0]]
         elif checkpoint := self.inventory.latest_checkpoints.get(name):
             progress.epoch = checkpoint.epoch if checkpoint.code == code_fingerprint() or self.old_code == "keep" else 0
         return progress

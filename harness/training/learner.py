@@ -90,9 +90,9 @@ class Learner:
     def gates(self) -> dict[str, float]:
         """How far each block has opened MJA (γ) and MCR (δ), which start shut."""
         return {
-            f"{match[2]}/block{int(match[1]) + 1:02}": parameter.item()
+            f"{match[2]}_{match[3]}/block{int(match[1]) + 1:02}": parameter.item()
             for name, parameter in self.network.named_parameters()
-            if (match := re.fullmatch(r"blocks\.(\d+)\.(?:mja|mcr)\.(gamma|delta)", name))
+            if (match := re.fullmatch(r"blocks\.(\d+)\.(mja|mcr)\.(gamma|delta)", name))
         }
 
     @torch.inference_mode()

@@ -17,9 +17,9 @@ FOLDER = "tune"
 
 def write_experiment(state: State) -> None:
     finished: dict[str, tuple[str, Record]] = {}
-    for key, cells in state.plan.trainings.items():
+    for key in state.plan.trainings:
         if record := state.record(key):
-            finished.setdefault(state.names[key], (cells[0].label, record))
+            finished.setdefault(state.names[key], (state.plan.label(key), record))
     folder = state.output / FOLDER
     stamp = digest([(name, label, record.history[-1].ended) for name, (label, record) in finished.items()])
     index = folder / f"experiment_state-{stamp[:10]}.json"

@@ -113,6 +113,7 @@ def run_on_tune(agenda: Agenda, access: Access | None = None) -> None:
     """Ray must be running. Returns normally after failed trials: the agenda knows which they are."""
     trainable = functools.partial(run_trial, access=access, home=None if access else Path.home())
     agenda.appoint(Asha)
+    trainable.__name__ = "harness"  # type: ignore[attr-defined]  # for the dashboard
     searcher = Dependencies(agenda)
     watcher = Watcher(agenda, searcher.jobs)
     with environment(ENVIRONMENT), tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as scratch:
