@@ -11,7 +11,7 @@ from harness.config import GpuSpeedup, Recipe
 from harness.data.batches import Batches
 from harness.data.cache import Decoded
 from harness.data.store import Store
-from harness.models.task import Task
+from harness.task import Task
 from harness.training.learner import Learner
 
 CHEAP: tuple[GpuSpeedup, ...] = ("resident_data", "fused_optimizer")

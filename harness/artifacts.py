@@ -24,7 +24,13 @@ from harness.files import Location, files_in, move_folder, remove_tree, write_te
 VERSION = 1
 RECORD = "trial.json"
 MIXED_CODE = "mixed"  # the fingerprint of a trial that one version of the code began and another continued
-TRAINING_CODE = ("config.py", "skeleton.py", "features.py", "data/batches.py", "kernels", "models", "training")
+TRAINING_CODE = ("config.py", "skeleton.py", "features", "data/batches.py", "kernels", "models", "training")
+
+# Settings that count towards a trial's identity only where they differ from these values.
+UNCOUNTED = [
+    ("data.normalise", "auto"), ("data.preprocessing", "harness"), ("model.options", {}), ("model.init", None),
+    ("augment.rotate_x", 0), ("augment.rotate_y", 0), ("augment.rotate_z", 0), ("augment.mirror", 0),
+]  # fmt: skip
 
 Side = Literal["test", "validation"]
 Versioned = TypeVar("Versioned", bound=BaseModel)
@@ -52,7 +58,15 @@ def recipe_identity(recipe: Recipe) -> str:
     """What a recipe contributes to the weights. The dataset's name is a label, and EMA never feeds back."""
     settings = recipe.resolved().flat()
     del settings["data.dataset"], settings["train.ema"]
-    return digest(settings)
+    return digest({key: value for key, value in settings.items() if (key, value) not in UNCOUNTED})
+
+
+class Borrowed(BaseModel, frozen=True):
+    """What a recipe takes from outside the harness. It counts by its content."""
+
+    init: Location | None = None  # the file of `model.init`
+    init_digest: str | None = None
+    network_code: str | None = None  # the fingerprint of a user's network
 
 
 class Trial(BaseModel):
@@ -64,6 +78,7 @@ class Trial(BaseModel):
     decays: tuple[float, ...]  # the first one's files have the plain names
     store: Location
     fingerprint: str  # of the store's content
+    borrowed: Borrowed = Borrowed()
     hard_classes: tuple[int, ...] = ()  # empty for uniform sampling
     hard_weight: float = 1.0
     held_out: tuple[int, ...] = ()  # rows of the training split that are kept for validation
@@ -75,8 +90,10 @@ class Trial(BaseModel):
     def name(self) -> str:
         sampling = [self.hard_classes, self.hard_weight] if self.hard_classes else None
         candidate = [] if self.tested else [self.decays]  # a search judges each decay on its own
-        identity = digest([recipe_identity(self.recipe), self.fingerprint, sampling, self.held_out, *candidate])
-        return f"{self.recipe.model.name}-{self.recipe.data.stream}-{identity[:10]}"
+        recipe = recipe_identity(self.recipe.changed({"model.init": self.borrowed.init_digest}))
+        code = [self.borrowed.network_code] if self.borrowed.network_code else []
+        identity = digest([recipe, self.fingerprint, sampling, self.held_out, *candidate, *code])
+        return f"{self.recipe.model.name.rpartition(':')[2]}-{self.recipe.data.stream}-{identity[:10]}"
 
     @property
     def evaluated_on(self) -> Side:
@@ -201,7 +218,8 @@ class Order(BaseModel):
     def settings(self) -> dict[str, str | float | bool]:
         """For tables, which take only flat strings, numbers and booleans."""
         recipe = {
-            key: str(value) if isinstance(value, list) else value for key, value in self.trial.recipe.flat().items()
+            key: str(value) if isinstance(value, list | dict | None) else value
+            for key, value in self.trial.recipe.flat().items()
         }
         return {"cell": self.label, "trial": self.trial.name} | recipe
 

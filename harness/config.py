@@ -1,19 +1,21 @@
 """Recipe: the typed settings of one training. The defaults are the paper's (section 4.1)."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from harness.errors import suggest
 
 Stream = Literal["joint", "joint_vel", "bone", "bone_vel"]
-ModelName = Literal["ctr_gcn", "te_stgcn", "ma_stgcn"]
+Preprocessing = Literal["harness", "ctrgcn_ntu60", "ctrgcn_ntu120", "ctrgcn_ucla"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 GpuSpeedup = Literal["resident_data", "fused_optimizer", "cuda_graphs", "compile"]
+Angle = Annotated[float, Field(ge=0, le=3.1416)]  # radians either way
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 SWITCHES = ("ssre", "mra", "mja", "mcr")
-SWITCHED_ON: dict[ModelName, set[str]] = {
+SWITCHED_ON: dict[str, set[str]] = {
     "ctr_gcn": set(),
     "te_stgcn": {"ssre", "mra"},
     "ma_stgcn": {"ssre", "mra", "mja", "mcr"},
@@ -62,16 +64,24 @@ class Data(Settings):
     split: str
     stream: Stream = "bone"
     frames: int = Field(default=150, ge=2, le=10_000)
+    normalise: Literal["auto", "none", "size", "view"] = "auto"  # `auto` is `size` for 2D data, else `none`
+    preprocessing: Preprocessing = "harness"  # another project's, for the checkpoints that come from there
 
 
 class Augment(Settings):
     scale: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] = (0.9, 1.1)
-    rotate: float = Field(default=0.15, ge=0, le=3.1416)  # radians either way, about the layout's up axis
+    rotate: Angle = 0.15  # about the layout's up axis; for 2D data, in the image plane
+    rotate_x: Angle = 0.0
+    rotate_y: Angle = 0.0
+    rotate_z: Angle = 0.0
+    mirror: float = Field(default=0.0, ge=0, le=1)  # the probability
     window: float = Field(default=0.95, gt=0, le=1)  # the share of the frames that is kept
 
 
 class Model(Settings):
-    name: ModelName = "ma_stgcn"
+    name: str = "ma_stgcn"  # or a user's network, as module:Class
+    options: dict[str, Any] = Field(default_factory=dict)  # for a user's network to read
+    init: str | None = None  # a saved model to start from
     width: int = Field(default=64, ge=4, le=1024, multiple_of=4)
     drop_path: float = Field(default=0.1, ge=0, lt=1)
     # A switch that is left unset follows the name.
@@ -84,8 +94,24 @@ class Model(Settings):
     norm: Literal["auto", "batch", "group"] = "auto"
     absent_bodies: Literal["skip", "pad"] = "skip"
 
+    @field_validator("name")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        path = re.fullmatch(r"((?:[^\W\d]\w*\.)*[^\W\d]\w*)[:.]([^\W\d]\w*)", name)
+        if name not in SWITCHED_ON and not path:
+            raise ValueError(f"unknown model '{name}'. {suggest(name, SWITCHED_ON)} Or name your own: module:Class")
+        return ":".join(path.groups()) if path else name
+
+    @property
+    def is_custom(self) -> bool:
+        return ":" in self.name
+
     def resolved(self, stream: Stream) -> Self:
         """The same network with every choice spelt out, so that equal networks compare equal."""
+        if self.is_custom:
+            return self
+        if self.options:
+            raise ValueError(f"model.options is for your own network, and {self.name} takes none")
         chosen = {switch: getattr(self, switch) for switch in SWITCHES}
         on = {switch for switch in SWITCHED_ON[self.name] if chosen[switch] is None}
         on |= {switch for switch in SWITCHES if chosen[switch]}

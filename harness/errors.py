@@ -8,6 +8,11 @@ class HarnessError(Exception):
     """Its message names the file or key, the cause and the remedy."""
 
 
+class Damaged(HarnessError):
+    def __init__(self, file: object, cause: str, line: int | None = None) -> None:
+        super().__init__(f"{file}{f', line {line}' if line else ''}: {cause}")
+
+
 class BadRecipe(HarnessError):
     """A training that cannot succeed with its settings."""
 
@@ -19,7 +24,8 @@ class Unreachable(HarnessError):
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The second half of an error about an unknown name: the nearest valid one, else the choices."""
     choices = list(valid)
-    if nearest := difflib.get_close_matches(name.lower(), choices, n=1):
+    in_section = [choice for choice in choices if choice.endswith(f".{name}")]
+    if nearest := in_section or difflib.get_close_matches(name.lower(), choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     if not choices:
         return "None is defined."

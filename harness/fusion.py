@@ -8,24 +8,33 @@ from harness.errors import HarnessError
 from harness.scores import Scores
 
 
-def fuse(streams: Sequence[Scores], weights: Sequence[float]) -> Scores:
-    """The weights are scaled to sum to 1, so the result is again a probability. Rows are in order of id."""
+def fuse(
+    streams: Sequence[Scores], weights: Sequence[float], logits: bool = False, names: Sequence[str] = ()
+) -> Scores:
+    """The weights are scaled to sum to 1, so the result is again a probability. Rows are in order of id.
+
+    `logits` sums those instead, as CTR-GCN does. `names` are for errors.
+    """
     ordered = [scores.sorted_by_id() for scores in streams]
-    for scores in ordered:
-        _require_same_clips(ordered[0], scores)
-    fused = np.average([scores.probabilities for scores in ordered], axis=0, weights=weights)
+    names = names or [f"stream {number + 1}" for number in range(len(streams))]
+    for scores, name in zip(ordered, names, strict=True):
+        _require_same_clips(ordered[0], scores, (names[0], name))
+    stacked = np.array([scores.probabilities for scores in ordered])
+    if logits:
+        fused = np.exp(np.average(np.log(stacked.astype(np.float64).clip(min=1e-300)), axis=0, weights=weights))
+        fused /= fused.sum(axis=1, keepdims=True)
+    else:
+        fused = np.average(stacked, axis=0, weights=weights)
     return Scores(ordered[0].ids, ordered[0].labels, fused.astype(np.float32))
 
 
-def _require_same_clips(first: Scores, other: Scores) -> None:
+def _require_same_clips(first: Scores, other: Scores, names: tuple[str, str]) -> None:
     if (repeated := other.ids[1:][other.ids[1:] == other.ids[:-1]]).size:
-        raise HarnessError(f"Cannot fuse: clip {repeated[0]} is scored twice in one stream.")
-    if (unmatched := np.setxor1d(first.ids, other.ids)).size:
-        raise HarnessError(
-            f"Cannot fuse scores of different clips: {unmatched.size} are not in every stream, "
-            f"such as {', '.join(unmatched[:3])}."
-        )
+        raise HarnessError(f"Cannot fuse: clip {repeated[0]} is scored twice in {names[1]}.")
+    extras = zip(names, (np.setdiff1d(first.ids, other.ids), np.setdiff1d(other.ids, first.ids)), strict=True)
+    if only := [f"{ids.size} only in {name}, such as {', '.join(ids[:3])}" for name, ids in extras if ids.size]:
+        raise HarnessError(f"Cannot fuse scores of different clips: {'; '.join(only)}.")
     if first.probabilities.shape != other.probabilities.shape:
-        raise HarnessError("Cannot fuse: the streams have different numbers of classes.")
+        raise HarnessError(f"Cannot fuse: {' and '.join(names)} have different numbers of classes.")
     if (relabelled := first.ids[first.labels != other.labels]).size:
-        raise HarnessError(f"Cannot fuse: the streams disagree on the label of clip {relabelled[0]}.")
+        raise HarnessError(f"Cannot fuse: {' and '.join(names)} disagree on the label of clip {relabelled[0]}.")

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from harness.sites import Site
     from harness.study.estimate import Estimate
     from harness.study.plan import Plan
-    from harness.study.spec import Study
     from harness.study.state import OldCode, State
 
 IN_RAY_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -53,7 +52,7 @@ def launch(
         require_at_most_one({"--estimate, which times this machine,": estimate, "--address": address})
         old_code: OldCode | None = "keep" if keep_old else "retrain" if retrain_old else None
         plan = make_plan(load_study(config, overrides or ()))
-        site = choose_site(plan.study, serial, address, dashboard)
+        site = choose_site(plan, serial, address, dashboard)
         if dry_run or estimate:
             preview(plan, old_code, site if estimate else None, as_json)
         else:
@@ -65,14 +64,14 @@ def require_at_most_one(options: dict[str, object]) -> None:
         raise HarnessError(f"Choose one of {' and '.join(given)}.")
 
 
-def choose_site(study: "Study", serial: bool, address: str | None, dashboard: bool) -> "Site":
+def choose_site(plan: "Plan", serial: bool, address: str | None, dashboard: bool) -> "Site":
     from harness import sites
 
     if serial:
-        return sites.Serial(study)
+        return sites.Serial(plan.study)
     if address is not None or IN_RAY_JOB in os.environ:
-        return sites.Cluster(study, "auto" if address is None else address)
-    return sites.PrivateRay(study, dashboard)
+        return sites.Cluster(plan, "auto" if address is None else address)
+    return sites.PrivateRay(plan.study, dashboard)
 
 
 def preview(plan: "Plan", old_code: "OldCode | None", estimate_on: "Site | None", as_json: bool) -> None:
@@ -109,11 +108,12 @@ def run(plan: "Plan", old_code: "OldCode | None", site: "Site", as_json: bool) -
     from harness.cli.studies import show_results
     from harness.locks import sole_writer
     from harness.report import write_report
-    from harness.study.checks import plan_notes
+    from harness.study.checks import plan_notes, require_lasting
     from harness.study.datasets import locate
     from harness.study.progress import close_last_status, publishing
     from harness.study.state import State
 
+    require_lasting(plan.study.output)
     datasets = {name: locate(plan.study, name) for name in plan.datasets}
     with sole_writer(plan.study.output), site.connected():
         close_last_status(plan.study.output)
@@ -140,7 +140,7 @@ def run(plan: "Plan", old_code: "OldCode | None", site: "Site", as_json: bool) -
         raise HarnessError(
             f"{pending} of {len(plan.trainings)} trainings did not finish.{causes}"
             + f"\n  {waiting} more depend on those." * bool(waiting)
-            + "\nLaunching again continues each from its last finished epoch."
+            + "\nLaunching again continues each from its last finished epoch." * (not agenda.is_hopeless)
         )
 
 

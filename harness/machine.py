@@ -3,7 +3,9 @@
 import ctypes
 import os
 import platform
+import tempfile
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -22,6 +24,17 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     """In bytes."""
     return min([psutil.virtual_memory().available, *_cgroup_limit("memory.max")])
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harness"
+    return Path(os.environ.get("HARNESS_CACHE") or default).expanduser().absolute()
+
+
+def scratch_file() -> IO[bytes]:
+    """Gone once it is closed. Not in /tmp, which is often memory."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=cache_folder())
 
 
 def keep_freed_memory() -> None:

@@ -45,6 +45,8 @@ class Scores:
             raise HarnessError(
                 f"{path} cannot be read ({error}). Restore it, or move its trial's folder away to retrain."
             ) from None
-        require_known_version(str(path), int(table.schema.metadata[b"harness.version"]), VERSION)
+        if not {"id", "label", "probabilities"} <= set(table.column_names) or not len(table):
+            raise HarnessError(f"{path} is no score file: it needs rows of id, label and probabilities.")
+        require_known_version(str(path), int((table.schema.metadata or {}).get(b"harness.version", VERSION)), VERSION)
         probabilities = table["probabilities"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-        return cls(np.array(table["id"].to_pylist()), table["label"].to_numpy(), probabilities)
+        return cls(np.array(table["id"].to_pylist(), str), table["label"].to_numpy(), probabilities)

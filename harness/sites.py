@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from harness.borrowing import network_source
 from harness.cli.live import live_view
 from harness.errors import HarnessError
 from harness.machine import usable_cores, usable_memory
 from harness.study.agenda import Agenda
+from harness.study.plan import Plan
 from harness.study.resources import Allocation, Machine, suitable
 from harness.study.spec import Study
 from harness.study.state import State
@@ -101,9 +103,12 @@ class PrivateRay(Site):
 class Cluster(Site):
     access: "Access"
 
-    def __init__(self, study: Study, address: str) -> None:
-        super().__init__(study)
+    def __init__(self, plan: Plan, address: str) -> None:
+        super().__init__(plan.study)
         self.address = address
+        sources = {network_source(cell.recipe.model.name) for cell in plan.cells if cell.recipe.model.is_custom}
+        # A job has sent its working directory already, and an installed package may be large and compiled.
+        self.modules = sorted(path for path in sources if not {"working_dir_files", "site-packages"} & set(path.parts))
 
     def machines(self) -> list[Machine]:
         from harness.tune import cluster
@@ -115,8 +120,7 @@ class Cluster(Site):
         _require_ray("or leave --address out")
         from harness.tune import access, cluster
 
-        cluster.require_lasting(self.study.output)
-        with cluster.joined(self.address), access.offering(self.study.output.absolute()) as self.access:
+        with cluster.joined(self.address, self.modules), access.offering(self.study.output.absolute()) as self.access:
             yield
 
     def check(self, state: State | None = None) -> None:

@@ -1,35 +1,106 @@
 """Layout: a skeleton's joints and tree. Bones, partitions, hops and body parts all derive from it."""
 
-from typing import Literal, Self
+import re
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import model_validator
+
+from harness.config import Settings
+from harness.errors import suggest
+
+MAX_JOINTS = 1000
+LEFT = re.compile(r"left|(?<![a-z])l(?![a-z])")
+
+Pair = tuple[str, str]  # left, right
 
 
-class Layout(BaseModel):
-    model_config = ConfigDict(frozen=True)
+def plain_name(name: str) -> str:
+    """One spelling for `Left Hip`, `left-hip` and `left_hip`."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
+
+class Layout(Settings):
     name: str
     joints: dict[str, str | None]  # each joint's parent, in the order of the data
-    centre: str  # the joint that clips are centred on
-    up: Literal["x", "y", "z"] = "y"
+    centre: str  # the joint that clips are centred on; the root, unless it is given
+    up: Literal["x", "y", "z", "-x", "-y", "-z"] = "y"
+    # These three are found from the joints' names, unless they are given.
+    mirror: tuple[Pair, ...] | None = None
+    shoulders: Pair | None = None
+    hips: Pair | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _centre_is_the_root(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(joints := values.get("joints"), dict):
+            return {"centre": next((joint for joint, parent in joints.items() if parent is None), "")} | values
+        return values
 
     @model_validator(mode="after")
     def _is_a_tree(self) -> Self:
-        for joint in (self.centre, *self.joints.values()):
-            if joint is not None and joint not in self.joints:
-                raise ValueError(f"'{joint}' is not one of the joints")
-        if list(self.joints.values()).count(None) != 1 or (self.hops() == len(self.joints)).any():
-            raise ValueError("the joints must form one tree, with one root and no cycle")
+        if not 2 <= len(self.joints) <= MAX_JOINTS:
+            raise ValueError(f"a layout has from 2 to {MAX_JOINTS:,} joints, not {len(self.joints):,}")
+        for joint, parent in self.joints.items():
+            if parent is not None and parent not in self.joints:
+                raise ValueError(
+                    f"'{parent}', the parent of '{joint}', is not one of the joints. {suggest(parent, self.joints)}"
+                )
+        for joint in self.joints:
+            path = {joint: None}
+            while (parent := self.joints[next(reversed(path))]) is not None:
+                if parent in path:
+                    cycle = [*list(path)[list(path).index(parent) :], parent]
+                    raise ValueError(f"the joints must form a tree, and these form a cycle: {' > '.join(cycle)}")
+                path[parent] = None
+        if len(roots := [joint for joint, parent in self.joints.items() if parent is None]) > 1:
+            raise ValueError(f"the joints must form one tree, and these have no parent: {', '.join(roots)}")
+        for joint in (
+            self.centre,
+            *(j for pair in (*(self.mirror or ()), self.shoulders, self.hips) for j in pair or ()),
+        ):
+            if joint not in self.joints:
+                raise ValueError(f"'{joint}' is not one of the joints. {suggest(joint, self.joints)}")
+        if len(set(map(plain_name, self.joints))) < len(self.joints):
+            raise ValueError("two joints differ only in case or punctuation")
         return self
+
+    def __str__(self) -> str:
+        return f"{self.name} ({len(self.joints)} joints)"
+
+    def matches(self, other: "Layout") -> bool:
+        """Whether data of one suits a network for the other."""
+        return list(map(plain_name, self.joints)) == list(map(plain_name, other.joints))
+
+    def pairs(self) -> tuple[Pair, ...]:
+        """The joints that a mirror swaps."""
+        if self.mirror is not None:
+            return self.mirror
+        spelt = {plain_name(re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", joint)): joint for joint in self.joints}
+        twins = {name: LEFT.sub(lambda side: "right" if side[0] == "left" else "r", name) for name in spelt}
+        return tuple((spelt[left], spelt[right]) for left, right in twins.items() if left != right and right in spelt)
+
+    def mirrored(self) -> list[int]:
+        """The joint that each one becomes in a mirror."""
+        twins = {joint: twin for pair in self.pairs() for joint, twin in (pair, pair[::-1])}
+        return [self.index(twins.get(joint, joint)) for joint in self.joints]
+
+    def torso(self) -> list[int] | None:
+        """The left and right shoulder, then the left and right hip, if it has them."""
+        shoulders, hips = (
+            given or next((pair for pair in self.pairs() if word in pair[0].casefold()), None)
+            for given, word in ((self.shoulders, "shoulder"), (self.hips, "hip"))
+        )
+        return [self.index(joint) for joint in (*shoulders, *hips)] if shoulders and hips else None
 
     def index(self, joint: str) -> int:
         return list(self.joints).index(joint)
 
     def parents(self) -> list[int]:
         """Each joint's parent. The root is its own, so its bone is zero."""
-        return [self.index(parent or joint) for joint, parent in self.joints.items()]
+        order = {joint: index for index, joint in enumerate(self.joints)}
+        return [order[joint if parent is None else parent] for joint, parent in self.joints.items()]
 
     def partitions(self) -> NDArray[np.float32]:
         """The adjacency A (3, V, V): self, inward and outward, for out[u] = Σ A[u, v] x[v]."""
@@ -63,59 +134,3 @@ def _distances(links: NDArray[np.bool_]) -> NDArray[np.int64]:
     for via in range(len(links)):
         distance = np.minimum(distance, distance[:, via, None] + distance[via])
     return distance
-
-
-def _limb(side: str, parent: str, *joints: str) -> dict[str, str | None]:
-    names = [f"{side}_{joint}" for joint in joints]
-    return dict(zip(names, [parent, *names], strict=False))
-
-
-NTU = Layout(
-    name="ntu",
-    centre="spine_mid",
-    joints={
-        "spine_base": "spine_mid",
-        "spine_mid": "spine_shoulder",
-        "neck": "spine_shoulder",
-        "head": "neck",
-        **_limb("left", "spine_shoulder", "shoulder", "elbow", "wrist", "hand"),
-        **_limb("right", "spine_shoulder", "shoulder", "elbow", "wrist", "hand"),
-        **_limb("left", "spine_base", "hip", "knee", "ankle", "foot"),
-        **_limb("right", "spine_base", "hip", "knee", "ankle", "foot"),
-        "spine_shoulder": None,
-        # A fingertip hangs from the thumb in the field's graph, and checkpoints depend on it.
-        "left_hand_tip": "left_thumb",
-        "left_thumb": "left_hand",
-        "right_hand_tip": "right_thumb",
-        "right_thumb": "right_hand",
-    },
-)
-
-SBU = Layout(
-    name="sbu",
-    centre="torso",
-    joints={
-        "head": "neck",
-        "neck": "torso",
-        "torso": None,
-        **_limb("left", "neck", "shoulder", "elbow", "hand"),
-        **_limb("right", "neck", "shoulder", "elbow", "hand"),
-        **_limb("left", "torso", "hip", "knee", "foot"),
-        **_limb("right", "torso", "hip", "knee", "foot"),
-    },
-)
-
-UCLA = Layout(
-    name="ucla",
-    centre="spine",
-    joints={
-        "hip_centre": "spine",
-        "spine": "shoulder_centre",
-        "shoulder_centre": None,
-        "head": "shoulder_centre",
-        **_limb("left", "shoulder_centre", "shoulder", "elbow", "wrist", "hand"),
-        **_limb("right", "shoulder_centre", "shoulder", "elbow", "wrist", "hand"),
-        **_limb("left", "hip_centre", "hip", "knee", "ankle", "foot"),
-        **_limb("right", "hip_centre", "hip", "knee", "ankle", "foot"),
-    },
-)

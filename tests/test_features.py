@@ -3,20 +3,21 @@ import pytest
 import torch
 
 from harness.features import Draws, Features
-from harness.skeleton import SBU
+from harness.layouts import SBU
+from harness.task import Task
 from tests.helpers import recipe
 
 STREAMS = ["joint", "joint_vel", "bone", "bone_vel"]
 
 
-def run(clips, stream, frames=20, draws=None):
-    settings = recipe({"data.stream": stream, "data.frames": frames})
+def run(clips, stream, frames=20, draws=None, planar=False, changes=None):
+    settings = recipe({"data.stream": stream, "data.frames": frames} | (changes or {}))
     lengths = [clip.shape[1] for clip in clips]
     raw = np.full((len(clips), 2, max(lengths), 15, 3), np.nan, np.float32)
     for row, clip in zip(raw, clips, strict=True):
         row[: len(clip), : clip.shape[1]] = clip
-    features = Features(SBU, settings.data, settings.augment, torch.device("cpu"))
-    draws = draws and Draws(*(torch.full((len(clips),), draw) for draw in draws))
+    features = Features(Task(layout=SBU, classes=[], bodies=2, planar=planar), settings, torch.device("cpu"))
+    draws = draws and Draws(*(torch.full((len(clips),), draw) for draw in [*draws, 0.5, 0.5, 0.5, 0.5][:7]))
     return features(torch.from_numpy(raw), torch.tensor(lengths), draws).permute(0, 1, 3, 4, 2).numpy()
 
 

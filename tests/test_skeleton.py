@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from harness.skeleton import NTU, SBU, UCLA, Layout
+from harness.layouts import NTU, SBU, UCLA
+from harness.skeleton import Layout
 
 
 def test_trees_are_the_fields():
@@ -30,7 +31,7 @@ def test_parts_are_head_limbs_and_trunk(layout):
     assert part["left_shoulder"] == part["left_hand"] != part["right_hand"]
 
 
-@pytest.mark.parametrize("joints", [{"a": None, "b": "c", "c": "b"}, {"a": None, "b": None}, {"a": "z"}])
+@pytest.mark.parametrize("joints", [{"a": None, "b": "c", "c": "b"}, {"a": None, "b": None}, {"a": None, "b": "z"}])
 def test_only_a_tree_is_a_layout(joints):
     with pytest.raises(ValueError, match=r"tree|not one of"):
         Layout(name="bad", centre="a", joints=joints)

@@ -3,8 +3,9 @@
 import json
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,6 +16,9 @@ from harness.terminal import say
 if TYPE_CHECKING:
     from harness.files import Location
 
+FORMATS = "csv, npy, pyskl, ctrgcn-npz, kinetics, openpose, ntu60, ntu120, sbu, ucla, pku-mmd"
+
+FormatOption = Annotated[str | None, typer.Option(metavar="F", help=f"{FORMATS}. Default: by the files.")]
 OverridesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=10.")
 ]
@@ -54,6 +58,15 @@ def parse_location(text: str) -> "Location":
         return location(text)
     except ValueError as error:
         raise HarnessError(str(error)) from None
+
+
+def require_suffix(out: Path, suffix: str, sparing: Sequence[Path] = ()) -> Path:
+    """So that arguments in the wrong order never overwrite an input, or a trial's own file."""
+    if out.suffix.lower() != suffix:
+        raise HarnessError(f"{out} is to be written, so its name should end in {suffix}.")
+    if out.exists() and (out.with_name("trial.json").exists() or any(map(out.samefile, sparing))):
+        raise HarnessError(f"{out} is an input, or belongs to a finished trial. Name another file to write.")
+    return out
 
 
 def print_json(document: Any) -> None:

@@ -25,13 +25,14 @@ class Batches:
     def __init__(self, store: Decoded, recipe: Recipe, device: torch.device, resident: bool = False) -> None:
         """With `resident`, all coordinates are copied to the device once, instead of a batch at a time."""
         self.train, self.device = recipe.train, device
-        self.features = Features(store.manifest.layout, recipe.data, recipe.augment, device)
+        self.task = store.task()
+        self.features = Features(self.task, recipe, device)
         self.points = torch.from_numpy(store.poses).to(device if resident else "cpu")
         self.labels, self.bodies, self.frames = (
             store.column(name).astype(np.int64) for name in ("label", "bodies", "frames")
         )
         self.starts = np.cumsum(self.bodies * self.frames) - self.bodies * self.frames
-        self.slots = int(self.bodies.max())
+        self.slots = self.task.bodies
 
     def groups(self, rows: Rows, weights: NDArray[np.float64] | None, epoch: int) -> Iterator[list[Batch]]:
         """The batches of each optimiser step. With `weights`, clips are drawn with replacement."""
@@ -40,7 +41,8 @@ class Batches:
             order = random.permutation(rows)
         else:
             order = random.choice(rows, len(rows), p=weights / weights.sum())
-        draws = random.random((len(order), len(Draws._fields)), np.float32)
+        # In two blocks, so that a seed's scales, angles and windows do not depend on how many other draws there are.
+        draws = np.hstack([random.random((len(order), count), np.float32) for count in (3, len(Draws._fields) - 3)])
         size, group = self.train.batch_size, min(len(order), self.train.batch_size * self.train.accumulate)
         for step in range(self.train.steps_per_epoch(len(order))):
             starts = range(step * group, (step + 1) * group, size)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import zlib
 from pathlib import Path
 
@@ -12,16 +11,12 @@ from filelock import FileLock
 from harness.data.store import FILE, Store
 from harness.errors import HarnessError
 from harness.files import Location, atomic, remove_partials, write_text
+from harness.machine import cache_folder
 from harness.readers.base import Points
 
 POINTS, CHECKSUMS = "points.f32", "checksums.json"
 
 log = logging.getLogger(__name__)
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harness"
-    return Path(os.environ.get("HARNESS_CACHE") or default).expanduser().absolute()
 
 
 class Decoded(Store):

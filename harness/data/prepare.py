@@ -1,34 +1,34 @@
-"""Reads a source on every core and streams its clips into a store."""
+"""Reads a source and streams its clips into a store."""
 
-import copy
-import multiprocessing
-import os
-import signal
-import threading
-from collections import Counter, deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, replace
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, TypeVar
 
-import pyarrow as pa
 from rich.progress import MofNCompleteColumn, Progress
 
 from harness.artifacts import code_fingerprint, digest
-from harness.data.store import FILE, Manifest, Origin, Store, encode, writing
+from harness.data.gathering import Gathered
+from harness.data.screening import Found, screened
+from harness.data.store import FILE, Manifest, Origin, Rows, Store, encode, writing
+from harness.data.workers import read_all
 from harness.errors import HarnessError
 from harness.files import Location, atomic
+from harness.layouts import find_layout
 from harness.locks import sole_writer
-from harness.machine import usable_cores
+from harness.machine import scratch_file
 from harness.readers import reader_for
-from harness.readers.base import MAX_FILE_BYTES, Clip, Damaged, Part, Reader, Skipped, drop_empty
+from harness.readers.base import Clip, Options, Part, Reader, Skipped
 from harness.terminal import say, stderr
 
-CHUNK_PARTS, CHUNK_BYTES = 64, 16 * 2**20
-BYTES_PER_WORKER = 128 * 2**20  # less is read sooner than a process starts
-BYTES_PER_PART = 2**16  # what opening or generating one costs, as if read
+READING_CODE = ("readers", "skeleton.py", "layouts.py", "data/gathering.py", "data/screening.py", "data/splits.py")
+
+T = TypeVar("T")
+Chunk = tuple[Rows, list[Skipped]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,9 @@ class Source:
     source: str
     exclude: Path | None = None
     skip_bad: bool = False
+    layout: str | None = None
+    people: int | None = None
+    third: Literal["z", "score"] | None = None
 
     @property
     def location(self) -> str:
@@ -44,11 +47,13 @@ class Source:
         return str(Path(self.source).expanduser().resolve()) if is_path else self.source
 
     def open(self) -> Reader:
-        return reader_for(self.format)(self.source, self.exclude)
+        layout = find_layout(self.layout) if self.layout else None
+        return reader_for(self.format)(self.source, Options(self.exclude, layout, self.people, self.third))
 
     def origin(self, reader: Reader) -> Origin:
         files = [(part.name, part.size, part.stamp) for part in reader.parts + reader.side_files]
-        stamp = digest([self.format, files, code_fingerprint(("readers", "skeleton.py"))])
+        reading = [reader.layout.model_dump_json(), reader.people, reader.planar, code_fingerprint(READING_CODE)]
+        stamp = digest([self.format, files, reading])
         return Origin(format=self.format, source=self.source, location=self.location, stamp=stamp[:16])
 
     def is_origin_of(self, origin: Origin) -> bool:
@@ -58,13 +63,6 @@ class Source:
     def is_prepared(self, reader: Reader, store: Store) -> bool:
         lacks_damaged = any(skipped.kind == "damaged" for skipped in store.manifest.skipped)
         return store.manifest.origin.stamp == self.origin(reader).stamp and (self.skip_bad or not lacks_damaged)
-
-
-class Chunk(NamedTuple):
-    parts: int
-    table: pa.Table
-    digests: bytes
-    skipped: list[Skipped]
 
 
 def prepare(source: Source, folder: Location, reader: Reader | None = None) -> Store:
@@ -77,21 +75,17 @@ def prepare(source: Source, folder: Location, reader: Reader | None = None) -> S
             if (other := store.manifest.origin.format) != source.format:
                 raise HarnessError(f"{folder} is a store of {other} data. Choose another folder, or delete it first.")
         say(f"Preparing {reader.title} in {folder}")
-        splits, origin = dict(reader.splits), source.origin(reader)
-        manifest = Manifest(origin=origin, layout=reader.layout, classes=reader.classes, splits=splits)
-        skipped = list(reader.skipped)
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with (
+            Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar,
+            _contents(source, reader, bar) as (manifest, chunks),
             atomic(folder / FILE) as partial,
             writing(partial, manifest) as writer,
-            closing(_read_all(reader, source.skip_bad)) as chunks,
-            Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar,
         ):
-            task = bar.add_task("Reading", total=len(reader.parts))
-            for chunk in chunks:
-                writer.add(chunk.table, chunk.digests)
-                skipped += chunk.skipped
-                bar.advance(task, chunk.parts)
+            skipped = list(reader.skipped)
+            for rows, left_out in chunks:
+                writer.add(rows)
+                skipped += left_out
             if not writer.rows:
                 examples = "".join(f"\n  {entry.id}: {entry.reason}" for entry in skipped[-3:])
                 raise HarnessError(f"{source.source} has no usable clip.{examples}")
@@ -104,71 +98,41 @@ def prepare(source: Source, folder: Location, reader: Reader | None = None) -> S
     return store
 
 
-def _read_all(reader: Reader, skip_bad: bool) -> Generator[Chunk, None, None]:
-    """Chunks in the order of the parts, with only a few in memory at a time."""
-    work = sum(part.size + BYTES_PER_PART for part in reader.parts)
-    workers = min(usable_cores(), work // BYTES_PER_WORKER)
-    if workers < 2:
-        yield from (_read(reader, parts, skip_bad) for parts in _chunked(reader.parts))
+@contextmanager
+def _contents(source: Source, reader: Reader, bar: Progress) -> Iterator[tuple[Manifest, Iterable[Chunk]]]:
+    facts = {"origin": source.origin(reader), "layout": reader.layout, "planar": reader.planar}
+    task = bar.add_task("Reading", total=None if reader.is_one_stream else len(reader.parts))
+
+    def followed(chunks: Iterable[tuple[int, T]]) -> Iterator[T]:
+        for count, chunk in chunks:
+            bar.advance(task, count)
+            yield chunk
+
+    if reader.is_benchmark:
+        with closing(read_all(functools.partial(_encoded, skip_bad=source.skip_bad), reader)) as chunks:
+            yield (
+                Manifest.model_validate(facts | {"classes": reader.classes, "splits": reader.splits}),
+                followed(chunks),
+            )
         return
-    light = copy.copy(reader)
-    light.parts = []  # each task brings its own
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
-    try:
-        running: deque[Future[Chunk]] = deque()
-        for parts in _chunked(reader.parts):
-            running.append(pool.submit(_read, light, parts, skip_bad))
-            if len(running) > 2 * workers:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with (
+        scratch_file() as spool,
+        closing(read_all(functools.partial(_listed, skip_bad=source.skip_bad), reader)) as lists,
+    ):
+        one_stream = ((1, [entry]) for entry in screened(reader, reader.parts, source.skip_bad))
+        entries = itertools.chain.from_iterable(followed(one_stream if reader.is_one_stream else lists))
+        found = Gathered(entries, reader.classes, source.skip_bad, spool)
+        manifest = Manifest.model_validate(facts | {"classes": found.classes, "splits": dict.fromkeys(found.splits)})
+        rows = (encode(clips, found.classes, found.splits, reader.planar) for clips in found.batches())
+        nothing = encode([], found.classes, found.splits, reader.planar)
+        yield manifest, itertools.chain([(nothing, found.skipped)], ((some, []) for some in rows))
 
 
-def _chunked(parts: list[Part]) -> Iterator[list[Part]]:
-    size = max(1, min(CHUNK_PARTS, CHUNK_BYTES * len(parts) // (1 + sum(part.size for part in parts))))
-    return (parts[start : start + size] for start in range(0, len(parts), size))
+def _listed(reader: Reader, parts: list[Part], skip_bad: bool) -> list[Clip | Found | Skipped]:
+    return list(screened(reader, parts, skip_bad))
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
-
-    def wait() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
-
-
-def _read(reader: Reader, parts: list[Part], skip_bad: bool) -> Chunk:
-    found: list[Clip | Skipped] = []
-    for part in parts:
-        try:
-            found += _read_part(reader, part)
-        except (Damaged, OSError) as error:
-            if not skip_bad:
-                raise HarnessError(
-                    f"{error}\nReplace the file, or leave damaged files out with --skip-bad "
-                    "(in a study, `skip_bad: true` beside the dataset's source)."
-                ) from None
-            found.append(Skipped(part.name, "damaged", str(error)))
+def _encoded(reader: Reader, parts: list[Part], skip_bad: bool) -> Chunk:
+    found = _listed(reader, parts, skip_bad)
     clips = [entry for entry in found if isinstance(entry, Clip)]
-    skipped = [entry for entry in found if isinstance(entry, Skipped)]
-    return Chunk(len(parts), *encode(clips, reader.classes, reader.splits), skipped)
-
-
-def _read_part(reader: Reader, part: Part) -> list[Clip | Skipped]:
-    def screened(clip: Clip) -> Clip | Skipped:
-        if clip.id in reader.excluded:
-            return Skipped(clip.id, "excluded", "on the list of clips to leave out")
-        points = drop_empty(clip.points)
-        return replace(clip, points=points) if points.size else Skipped(clip.id, "empty", "no skeleton")
-
-    if part.name in reader.excluded:
-        return [Skipped(part.name, "excluded", "on the list of clips to leave out")]
-    if part.size > MAX_FILE_BYTES:
-        raise Damaged(part, f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for one file")
-    return [screened(entry) if isinstance(entry, Clip) else entry for entry in reader.read(part)]
+    return encode(clips, reader.classes, reader.splits, reader.planar), [e for e in found if isinstance(e, Skipped)]

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,14 @@ from pydantic import BaseModel
 
 from harness.errors import HarnessError, require_known_version
 from harness.files import Location, readable
-from harness.readers.base import Clip, Skipped
+from harness.readers.base import Clip, Points, Skipped
+from harness.readers.tidying import extents
 from harness.skeleton import Layout
+from harness.task import Task
 
 VERSION = 1
 FILE = "clips.parquet"
+SPAN_EVERY = 8  # clips
 ROW_GROUP_BYTES = 32 * 2**20
 
 
@@ -38,6 +41,9 @@ class Manifest(BaseModel):
     classes: tuple[str, ...]
     splits: dict[str, tuple[int, int] | None]  # with the benchmark's standard train and test counts
     channels: int = 3
+    planar: bool = False  # x, y and confidence, in place of x, y and z
+    span: float | None = None  # of a typical pose
+    copies: list[list[int]] = []  # rows that have the very same coordinates
     fingerprint: str = ""  # of the clips, their layout and their classes
     skipped: list[Skipped] = []
 
@@ -51,8 +57,14 @@ def schema(splits: Iterable[str]) -> pa.Schema:
     )
 
 
-def encode(clips: Sequence[Clip], classes: Sequence[str], splits: Iterable[str]) -> tuple[pa.Table, bytes]:
-    """The clips as rows, and a digest of each."""
+class Rows(NamedTuple):
+    table: pa.Table
+    digests: bytes  # of each row
+    contents: list[bytes]  # a digest of each row's coordinates alone
+    spans: list[float]  # of a pose of some of them
+
+
+def encode(clips: Sequence[Clip], classes: Sequence[str], splits: Iterable[str], planar: bool) -> Rows:
     rows: list[dict[str, Any]] = [
         {"id": clip.id, "label": clip.label, "action": classes[clip.label]}
         | {"subject": clip.subject, "camera": clip.camera, "recording": clip.recording}
@@ -61,7 +73,9 @@ def encode(clips: Sequence[Clip], classes: Sequence[str], splits: Iterable[str])
         for clip in clips
     ]
     digests = [hashlib.sha256(repr(row | {"points": None}).encode() + row["points"].tobytes()).digest() for row in rows]
-    return pa.Table.from_pylist(rows, schema(splits)), b"".join(digests)
+    contents = [hashlib.sha256(row["points"]).digest()[:12] for row in rows]
+    spans = [extents(clip.points[:, :1], planar)[0] for clip in clips[::SPAN_EVERY]]
+    return Rows(pa.Table.from_pylist(rows, schema(splits)), b"".join(digests), contents, spans)
 
 
 class Writer:
@@ -70,18 +84,29 @@ class Writer:
     def __init__(self, file: pq.ParquetWriter, manifest: Manifest) -> None:
         self.file, self.manifest, self.rows = file, manifest, 0
         self._waiting: list[pa.Table] = []
-        self._content = hashlib.sha256(manifest.model_dump_json(include={"layout", "classes"}).encode())
+        meaning = manifest.model_dump_json(include={"layout", "classes"}, exclude_none=True) + "2D" * manifest.planar
+        self._content = hashlib.sha256(meaning.encode())
+        self._alike: dict[bytes, list[int]] = {}
+        self._spans: list[float] = []
 
-    def add(self, table: pa.Table, digests: bytes) -> None:
-        self.rows += len(table)
-        self._content.update(digests)
-        self._waiting.append(table)
+    def add(self, rows: Rows) -> None:
+        for row, content in enumerate(rows.contents, start=self.rows):
+            self._alike.setdefault(content, []).append(row)
+        self.rows += len(rows.table)
+        self._content.update(rows.digests)
+        self._spans += rows.spans
+        self._waiting.append(rows.table)
         if sum(table.nbytes for table in self._waiting) >= ROW_GROUP_BYTES:
             self._flush()
 
     def finish(self, skipped: list[Skipped]) -> None:
         self._flush()
-        final = {"fingerprint": self._content.hexdigest()[:16], "skipped": skipped}
+        final = {
+            "fingerprint": self._content.hexdigest()[:16],
+            "skipped": skipped,
+            "span": float(np.median(self._spans)) or None,
+            "copies": [rows for rows in self._alike.values() if len(rows) > 1],
+        }
         manifest = self.manifest.model_copy(update=final).model_dump_json()
         self.file.add_key_value_metadata({"harness.version": str(VERSION), "harness.manifest": manifest})
 
@@ -141,6 +166,32 @@ class Store:
 
     def counts(self, split: str) -> tuple[int, int]:
         return len(self.rows(split, "train")), len(self.rows(split, "test"))
+
+    def task(self) -> Task:
+        facts = self.manifest.model_dump(include={"layout", "classes", "planar", "span"})
+        return Task.model_validate(facts | {"bodies": self.column("bodies").max()})
+
+    def duplicates_across(self, split: str) -> list[tuple[str, str]]:
+        """Each test clip that has the coordinates of a training clip, with that clip."""
+        if not self.manifest.copies:
+            return []
+        ids, sides, pairs = self.column("id"), self.column(f"split_{split}"), []
+        for rows in self.manifest.copies:
+            if trained := [ids[row] for row in rows if sides[row] == "train"]:
+                pairs += [(ids[row], trained[0]) for row in rows if sides[row] == "test"]
+        return pairs
+
+    def clips(self, rows: NDArray[np.int64]) -> Iterator[Points]:
+        """Those of the given rows, which must ascend. Only their row groups are read."""
+        shapes = np.column_stack([self.column("bodies"), self.column("frames")])
+        first = 0
+        for group in range(self._file.num_row_groups):
+            end = first + self._file.metadata.row_group(group).num_rows
+            if (wanted := rows[(first <= rows) & (rows < end)]).size:
+                with self._reading():
+                    column = self._file.read_row_group(group, ["points"])["points"].combine_chunks()
+                yield from (column[row - first].values.to_numpy().reshape(*shapes[row], -1, 3) for row in wanted)
+            first = end
 
     def points(self) -> Iterator[NDArray[np.float32]]:
         """All coordinates in row order, flat, a row group at a time."""

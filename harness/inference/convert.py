@@ -1,12 +1,65 @@
-"""The official CTR-GCN's weights, renamed and restacked for our network."""
+"""A checkpoint of the official CTR-GCN as one of our models: its weights restacked, with its preprocessing."""
+
+import pickle
+import warnings
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from harness.config import Recipe, Stream
+from harness.errors import Damaged
+from harness.layouts import NTU, UCLA
+from harness.models import build
 from harness.models.ctr_gcn import WIDTHS
+from harness.models.saved import SavedModel
+from harness.readers.ntu import Ntu120
+from harness.readers.ucla import Ucla
+from harness.task import Task
 
 NORM = ("weight", "bias", "running_mean", "running_var")
+METRES_OF_A_POSE = 1.6
 PARTITIONS = range(3)
+
+
+def convert_ctrgcn(path: Path, stream: Stream) -> SavedModel:
+    """The dataset shows in the checkpoint's shapes. One for other classes than NTU's or NW-UCLA's gets numbers."""
+    official = _read(path)
+    try:
+        (classes, features), joints = official["fc.weight"].shape, official["l1.gcn1.PA"].shape[-1]
+        bodies = len(official["data_bn.weight"]) // (3 * joints)
+        if joints not in (25, 20):
+            raise Damaged(path, f"it has {joints} joints, and only those of NTU (25) and NW-UCLA (20) are known")
+        dataset = "ucla" if joints == 20 else "ntu120" if classes == 120 else "ntu60"
+        known = {(20, 10): Ucla.classes, (25, 60): Ntu120.classes[:60], (25, 120): Ntu120.classes}
+        names = known.get((joints, classes), tuple(map(str, range(classes))))
+        layout, span = (UCLA, None) if dataset == "ucla" else (NTU, METRES_OF_A_POSE)
+        task = Task(layout=layout, classes=names, bodies=bodies, span=span)
+        data = {"dataset": dataset, "split": "", "stream": stream, "frames": 52 if dataset == "ucla" else 64}
+        recipe = Recipe.model_validate(
+            {
+                "data": data | {"preprocessing": f"ctrgcn_{dataset}"},
+                "model": {"name": "ctr_gcn", "width": features // WIDTHS[-1], "drop_path": 0, "absent_bodies": "pad"},
+                "train": {"ema": 0, "precision": "fp32"},
+            }
+        ).resolved()
+        network = build(recipe, task)
+        network.load_state_dict(from_official(official))
+    except (KeyError, ValueError, RuntimeError, AttributeError, IndexError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else "its shapes differ"
+        raise Damaged(path, f"it is not a checkpoint of the official CTR-GCN: {cause}") from None
+    return SavedModel(network.eval(), recipe, task)
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    try:
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        return {key.removeprefix("module."): value for key, value in content.items()}
+    except pickle.UnpicklingError:
+        raise Damaged(path, "refused: it is not plain weights, and loading anything else can run code") from None
+    except (RuntimeError, EOFError, AttributeError, ValueError, KeyError, IndexError):
+        raise Damaged(path, "it is not a whole torch file with a state dict") from None
 
 
 def from_official(official: dict[str, Tensor]) -> dict[str, Tensor]:

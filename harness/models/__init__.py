@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from torch import nn
 
-from harness.config import Model, ModelName, Recipe
+from harness.config import Model, Recipe
+from harness.models import custom
 from harness.models.ctr_gcn import CtrGcn
-from harness.models.task import Task
+from harness.task import Task
 
-NETWORKS: dict[ModelName, Callable[[Model, Task], nn.Module]] = {
+NETWORKS: dict[str, Callable[[Model, Task], nn.Module]] = {
     "ctr_gcn": CtrGcn,
     "te_stgcn": CtrGcn,
     "ma_stgcn": CtrGcn,
@@ -17,4 +18,4 @@ NETWORKS: dict[ModelName, Callable[[Model, Task], nn.Module]] = {
 
 def build(recipe: Recipe, task: Task) -> nn.Module:
     settings = recipe.resolved().model
-    return NETWORKS[settings.name](settings, task)
+    return (custom.adapted(settings.name) if settings.is_custom else NETWORKS[settings.name])(settings, task)

@@ -9,10 +9,10 @@ from harness.config import Model
 from harness.models import motion
 from harness.models.graph import GraphUnit
 from harness.models.layers import NormKind, Projection, temporal_mean
-from harness.models.task import Task
 from harness.models.temporal import TemporalUnit
 from harness.models.topology import MultiRangeAttention, StaticSpatialRelationEncoding
 from harness.skeleton import Layout
+from harness.task import Task
 
 WIDTHS = (1, 1, 1, 1, 2, 2, 2, 4, 4, 4)
 STRIDES = (1, 1, 1, 1, 2, 1, 1, 2, 1, 1)
@@ -87,13 +87,15 @@ class CtrGcn(nn.Module):
 
         `present` lists the slots, of the N × M, that hold a body. Without it, they are the first of each
         clip and those that are not all zero; finding them makes a GPU wait, so batches bring the list.
+        An exported graph, whose sizes cannot depend on values, brings a mask (N, M) and computes every slot.
         """
         device = clips.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else clips.dtype
         # Only the features take the lower precision. The small tensors that shape the graph do not.
         with torch.autocast(device, enabled=False):
             count, slots = clips.shape[:2]
-            if not self.skip_absent:
+            mask = present if present is not None and present.dtype == torch.bool else None
+            if not self.skip_absent or mask is not None:
                 present = torch.arange(count * slots, device=clips.device)
             elif present is None:
                 present = occupied_slots(clips)
@@ -103,7 +105,9 @@ class CtrGcn(nn.Module):
                 assert isinstance(block, Block)
                 x, refinement = block(x, refinement, block.keep(clip_of_body, count))
             pooled = temporal_mean(x).mean(dim=1)
-            if self.absent is not None:
+            if self.absent is not None and mask is not None:
+                pooled = torch.where(mask.view(-1, 1), pooled, self.absent)
+            elif self.absent is not None:
                 pooled = self.absent.repeat(count * slots, 1).index_copy(0, present, pooled)
             return self.head(pooled.unflatten(0, (count, slots)).mean(dim=1))
 

@@ -38,7 +38,7 @@ class GraphUnit(nn.Module):
         partitions = len(self.adjacency)
         pooled = temporal_mean(x)  # the projections are linear, so pooling can come first
         first, second = self.first_second(pooled).unflatten(-1, (2, partitions, -1)).permute(2, 3, 0, 1, 4)
-        shared = self._shared_topology(pooled, refinement).expand(-1, len(x), -1, -1)
+        shared = self._shared_topology(pooled, refinement).expand(-1, x.shape[0], -1, -1)
         rows = [self.alpha * self.expand, self.alpha * self.expand_bias, torch.ones_like(self.expand_bias)]
         values, bias = self.value.unbiased(x).unflatten(-1, (partitions, -1)), self.value.bias.view(partitions, -1)
         gathered = aggregate(first, second, shared, torch.cat(rows, dim=1), values, bias)

@@ -1,43 +1,72 @@
 """`model.safetensors`: weights with the recipe, layout and class names inside, which is enough to predict."""
 
-from pathlib import Path
 from typing import NamedTuple
 
-from safetensors import safe_open
-from safetensors.torch import save as serialise
-from torch import nn
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
 
+from harness.cards import Card, model_file, read_card
 from harness.config import Recipe
-from harness.errors import require_known_version
-from harness.files import Location, write_bytes
+from harness.errors import HarnessError
+from harness.files import Location, location, write_bytes
 from harness.models import build
-from harness.models.task import Task
-
-VERSION = 1
+from harness.task import Task
 
 
 class SavedModel(NamedTuple):
     network: nn.Module
     recipe: Recipe
     task: Task
+    data: str = ""  # the fingerprint of the store that it was trained on
 
 
 def save(model: SavedModel, path: Location) -> None:
-    weights = {name: tensor.cpu().contiguous() for name, tensor in model.network.state_dict().items()}
-    metadata = {
-        "harness.version": str(VERSION),
-        "recipe": model.recipe.model_dump_json(),
-        "task": model.task.model_dump_json(),
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.network.state_dict().items()}
+    write_bytes(path, safetensors.torch.save(weights, Card(*model[1:]).metadata()))
+
+
+def load(path: Location | str, network: str | None = None) -> SavedModel:
+    """A model with a user's own network is loaded only if `network` names it, since importing it runs code."""
+    card, weights = _read(file := model_file(location(path)))
+    name = card.recipe.model.name
+    if card.recipe.model.is_custom and (network or "").replace(":", ".") != name.replace(":", "."):
+        raise HarnessError(
+            f"{file} needs the code {name}, and importing that runs it. If you trust it, add --network {name}"
+        )
+    built = build(card.recipe, card.task)
+    try:
+        built.load_state_dict(weights)
+    except RuntimeError as error:
+        raise HarnessError(f"{file} does not fit its network: {str(error).splitlines()[1].strip()[:200]}") from None
+    return SavedModel(built.eval(), *card)
+
+
+def fine_tunable(path: Location, recipe: Recipe, task: Task) -> nn.Module:
+    """A network for the task, with the saved weights wherever they still mean the same.
+
+    The head is whatever changes its shape with the number of classes. It starts anew unless the classes are the same.
+    """
+    card, weights = _read(path)
+    network = build(recipe, task)
+    own = network.state_dict()
+    wider = own if task.classes == card.task.classes else build(recipe, _with_another_class(task)).state_dict()
+    kept = {
+        name: tensor
+        for name, tensor in weights.items()
+        if name in own and tensor.shape == own[name].shape == wider[name].shape
     }
-    write_bytes(path, serialise(weights, metadata))
+    network.load_state_dict(kept, strict=False)
+    return network
 
 
-def load(path: Path) -> SavedModel:
-    with safe_open(path, framework="pt") as file:
-        metadata = file.metadata()
-        require_known_version(str(path), int(metadata["harness.version"]), VERSION)
-        recipe = Recipe.model_validate_json(metadata["recipe"])
-        task = Task.model_validate_json(metadata["task"])
-        network = build(recipe, task)
-        network.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-    return SavedModel(network.eval(), recipe, task)
+def _with_another_class(task: Task) -> Task:
+    return task.model_copy(update={"classes": (*task.classes, "")})
+
+
+def _read(file: Location) -> tuple[Card, dict[str, Tensor]]:
+    card = read_card(content := file.read_bytes(), file)
+    try:
+        return card, safetensors.torch.load(content)
+    except SafetensorError as error:
+        raise HarnessError(f"{file} is damaged: {error}") from None

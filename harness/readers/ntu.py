@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from harness.errors import HarnessError
-from harness.readers.base import Clip, Damaged, Part, Reader, Skipped, class_names, named, unique, walk
+from harness.errors import Damaged, HarnessError
+from harness.layouts import NTU
+from harness.readers.base import Clip, Part, Points, Reader, Skipped, class_names, named, unique, walk
 from harness.readers.tracks import choose_actors
-from harness.skeleton import NTU
 
 NAME = re.compile(r"S(\d{3})C(\d{3})P(\d{3})R(\d{3})A(\d{3})\.skeleton")
 MISSING_LIST = re.compile(r"NTU_RGBD(120)?_samples_with_missing_skeletons.*\.txt", re.IGNORECASE)
@@ -22,6 +22,7 @@ TRAINING_SUBJECTS = frozenset({
 
 class Ntu120(Reader):
     title = "NTU RGB+D 120"
+    suffixes = (".skeleton",)
     layout = NTU
     classes = class_names("ntu")
     splits = {"xsub": (63_026, 50_919), "xset": (54_468, 59_477)}
@@ -53,15 +54,19 @@ class Ntu120(Reader):
             if NAME.fullmatch(name.name)
         ]
 
-    def read(self, part: Part) -> Iterator[Clip | Skipped]:
+    @classmethod
+    def poses(cls, part: Part) -> Points:
         from harness.readers.ntu_file import parse  # loads Numba, which only reading needs
 
+        return choose_actors(parse(_content(part), str(part)))
+
+    def read(self, part: Part) -> Iterator[Clip | Skipped]:
         setup, camera, subject, repetition, action = map(int, re.findall(r"\d+", part.name))
         in_train = {"xsub": subject in TRAINING_SUBJECTS, "xview": camera != 1, "xset": setup % 2 == 0}
         yield Clip(
             part.name,
             action - 1,
-            choose_actors(parse(_content(part), str(part))),
+            self.poses(part),
             {split: in_train[split] for split in self.splits},
             subject=f"P{subject:03}",
             camera=f"C{camera:03}",

@@ -11,7 +11,8 @@ import numpy as np
 from numba import njit, uint64
 from numpy.typing import NDArray
 
-from harness.readers.base import MAX_COORDINATE, Damaged, Points, mark_missing
+from harness.errors import Damaged
+from harness.readers.base import MAX_COORDINATE, Points, mark_missing
 from harness.readers.tracks import Track
 
 JOINTS = 25

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.errors import HarnessError
+from harness.errors import Damaged, HarnessError
+from harness.layouts import NTU
 from harness.readers.base import (
     MAX_COORDINATE,
     Clip,
-    Damaged,
     Part,
+    Points,
     Reader,
     Skipped,
     class_names,
@@ -24,7 +25,6 @@ from harness.readers.base import (
     walk,
 )
 from harness.readers.table import read_table
-from harness.skeleton import NTU
 
 VIDEO = re.compile(r"\d{4}-[LMR]")
 SPLIT_FILES = {"xsub": "cross-subject.txt", "xview": "cross-view.txt"}
@@ -32,6 +32,7 @@ SPLIT_FILES = {"xsub": "cross-subject.txt", "xview": "cross-view.txt"}
 
 class PkuMmd(Reader):
     title = "PKU-MMD"
+    suffixes = (".txt",)
     layout = NTU
     classes = class_names("pku_mmd")
     # The label files have one more training row in each, which ends before it starts.
@@ -61,19 +62,23 @@ class PkuMmd(Reader):
         absent = self.labels.keys() - {part.name for part in self.parts}
         self.skipped = [Skipped(video, "missing", "no skeleton file") for video in sorted(absent)]
 
+    @classmethod
+    def poses(cls, part: Part) -> Points:
+        frames, _ = read_table(part.path, columns=150, delimiter=None, limit=MAX_COORDINATE)
+        return mark_missing(frames.astype(np.float32).reshape(-1, 2, 25, 3)).swapaxes(0, 1)
+
     def read(self, part: Part) -> Iterator[Clip | Skipped]:
         video = part.name
         if video not in self.labels:
             yield Skipped(video, "uncuttable", "no label file")
             return
-        frames, _ = read_table(part.path, columns=150, delimiter=None, limit=MAX_COORDINATE)
-        points = mark_missing(frames.astype(np.float32).reshape(-1, 2, 25, 3)).swapaxes(0, 1)
+        points = self.poses(part)
         in_train = {split: sides[video] for split, sides in self.in_train.items()}
         recording, camera = video.split("-")
         for start, end, action in self._read_labels(self.labels[video].path):
             clip_id = f"{video}_{start:05}_{end:05}_{action:02}"
-            if not start < end <= len(frames) + 1:  # some rows count the last frame from 1
-                yield Skipped(clip_id, "uncuttable", f"cannot cut {start} to {end} from {len(frames)} frames")
+            if not start < end <= points.shape[1] + 1:  # some rows count the last frame from 1
+                yield Skipped(clip_id, "uncuttable", f"cannot cut {start} to {end} from {points.shape[1]} frames")
             else:
                 yield Clip(clip_id, action - 1, points[:, start:end], in_train, None, camera, recording)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from harness.readers.base import MAX_COORDINATE, Clip, Part, Reader, Skipped, mark_missing, unique, walk
+from harness.layouts import SBU
+from harness.readers.base import MAX_COORDINATE, Clip, Part, Points, Reader, Skipped, mark_missing, unique, walk
 from harness.readers.table import read_table
-from harness.skeleton import SBU
 
 PATH = re.compile(r"(?:^|/)(s\d\ds\d\d)/(0[1-8])/(\d+)/skeleton_pos\.txt$")
 TEST_SETS = {
@@ -23,6 +23,7 @@ OFFSET, FACTOR = np.array([1.28, 0.96, 0]), np.array([-2.56, -1.92, 1.28])
 
 class Sbu(Reader):
     title = "SBU Kinect Interaction"
+    suffixes = (".txt",)
     layout = SBU
     classes = (
         "approaching", "departing", "kicking", "pushing", "shaking hands", "hugging", "exchanging", "punching",
@@ -36,10 +37,13 @@ class Sbu(Reader):
         matches = ((PATH.search(file.as_posix()), file) for file in walk(self.source))
         self.parts = unique(Part.of("_".join(match.groups()), file) for match, file in matches if match)
 
-    def read(self, part: Part) -> Iterator[Clip | Skipped]:
-        pair, action, _ = part.name.split("_")
+    @classmethod
+    def poses(cls, part: Part) -> Points:
         rows, _ = read_table(part.path, columns=91, delimiter=",", limit=MAX_COORDINATE, counters=1)
         normalised = mark_missing(rows[:, 1:].astype(np.float32).reshape(-1, 2, 15, 3))
-        points = (OFFSET + FACTOR * normalised).astype(np.float32).swapaxes(0, 1)
+        return (OFFSET + FACTOR * normalised).astype(np.float32).swapaxes(0, 1)
+
+    def read(self, part: Part) -> Iterator[Clip | Skipped]:
+        pair, action, _ = part.name.split("_")
         in_train = {fold: pair not in pairs for fold, pairs in TEST_SETS.items()}
-        yield Clip(part.name, int(action) - 1, points, in_train, subject=pair)
+        yield Clip(part.name, int(action) - 1, self.poses(part), in_train, subject=pair)

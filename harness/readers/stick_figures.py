@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.layouts import SBU
 from harness.readers.base import Points
-from harness.skeleton import SBU
 
 Curve = NDArray[np.float64]  # a value per frame
 

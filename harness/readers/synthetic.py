@@ -9,9 +9,9 @@ from pydantic import Field, ValidationError
 
 from harness.config import Settings, describe
 from harness.errors import HarnessError
+from harness.layouts import SBU
 from harness.readers.base import Clip, Part, Reader, Skipped
 from harness.readers.stick_figures import ACTIONS, perform
-from harness.skeleton import SBU
 
 VIEWS = (0.0, -0.5, 0.5)  # radians
 

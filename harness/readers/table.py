@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.readers.base import Damaged, read_text
+from harness.errors import Damaged
+from harness.readers.base import read_text
 
 
 def read_table(

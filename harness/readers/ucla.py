@@ -5,33 +5,44 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
+from harness.errors import Damaged
+from harness.layouts import UCLA
 from harness.readers.base import (
     MAX_COORDINATE,
     Clip,
-    Damaged,
     Part,
+    Points,
     Reader,
     Skipped,
     mark_missing,
     named,
-    read_text,
+    read_json,
     unique,
     walk,
 )
-from harness.skeleton import UCLA
 
 NAME = re.compile(r"a\d\d_s\d\d_e\d\d_v0[1-3]\.json")
 
 
-class File(BaseModel, defer_build=True):
-    label: int = Field(ge=1, le=10)  # not the action number in the file's name
+class Poses(BaseModel, defer_build=True):
     skeletons: list[Annotated[list[tuple[float, float, float]], Field(min_length=20, max_length=20)]]
+
+    def points(self, part: Part) -> Points:
+        points = np.array(self.skeletons).reshape(1, -1, 20, 3)
+        if (absurd := np.argwhere(np.abs(points) > MAX_COORDINATE)).size:
+            raise Damaged(part, f"skeletons.{absurd[0, 1]}: {points[*absurd[0]]:g} is out of range")
+        return mark_missing(points.astype(np.float32))
+
+
+class File(Poses):
+    label: int = Field(ge=1, le=10)  # not the action number in the file's name
 
 
 class Ucla(Reader):
     title = "Northwestern-UCLA"
+    suffixes = (".json",)
     layout = UCLA
     classes = (
         "pick up with one hand", "pick up with two hands", "drop trash", "walk around", "sit down",
@@ -45,16 +56,10 @@ class Ucla(Reader):
     def discover(self) -> None:
         self.parts = unique(named(walk(self.source), NAME))
 
+    @classmethod
+    def poses(cls, part: Part) -> Points:
+        return read_json(part, Poses).points(part)
+
     def read(self, part: Part) -> Iterator[Clip | Skipped]:
-        try:
-            file = File.model_validate_json(read_text(part.path))
-        except ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            raise Damaged(part, f"{where}: {first['msg']}" if where else first["msg"]) from None
-        points = np.array(file.skeletons).reshape(1, -1, 20, 3)
-        if (absurd := np.argwhere(np.abs(points) > MAX_COORDINATE)).size:
-            raise Damaged(part, f"skeletons.{absurd[0, 1]}: {points[*absurd[0]]:g} is out of range")
-        _, subject, _, view = part.name.split("_")
-        points = mark_missing(points.astype(np.float32))
-        yield Clip(part.name, file.label - 1, points, {"xview": view != "v03"}, subject, view)
+        file, (_, subject, _, view) = read_json(part, File), part.name.split("_")
+        yield Clip(part.name, file.label - 1, file.points(part), {"xview": view != "v03"}, subject, view)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from harness.artifacts import digest
+from harness.ensembles import save_ensemble
 from harness.fusion import fuse
 from harness.metrics import mean_class
 from harness.scores import Scores
@@ -41,6 +42,7 @@ class Result:
     parameters: int
     minutes: float
     scores: str  # its file, below the output folder
+    weights: str  # likewise its model, or its fusion's list of models
     grid: dict[str, Any]
     searched: dict[str, Any]  # the settings that a search chose
 
@@ -93,6 +95,7 @@ def _result(state: State, cell: Cell) -> Result:
         parameters=record.parameters,
         minutes=sum(epoch.seconds for epoch in record.history) / 60,
         scores=f"trials/{name}/{record.trial.scores_file(recipe.train.ema)}",
+        weights=f"trials/{name}/{record.trial.weights_file(recipe.train.ema)}",
         grid=cell.point,
         searched=state.winners[cell.key.search] if cell.key.search else {},
         **measures,
@@ -114,6 +117,10 @@ def _fusion(state: State, streams: dict[Cell, Result]) -> Result:
     scores = fuse([state.scores(cell) for cell in streams], weights)
     file = f"fused/{digest([[result.scores for result in streams.values()], weights])[:10]}.parquet"
     scores.save(state.output / file)
+    ensemble = file.replace(".parquet", ".json")
+    save_ensemble(
+        dict(zip((result.weights for result in streams.values()), weights, strict=True)), state.output / ensemble
+    )
     measures = _measures(state, first, scores)
     return replace(
         streams[first],
@@ -123,6 +130,7 @@ def _fusion(state: State, streams: dict[Cell, Result]) -> Result:
         parameters=sum(result.parameters for result in streams.values()),
         minutes=sum(result.minutes for result in streams.values()),
         scores=file,
+        weights=ensemble,
         grid=first.point | {"data.stream": "fused"},
         **measures,
     )

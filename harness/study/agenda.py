@@ -65,6 +65,9 @@ class Agenda:
     def take(self) -> Job | None:
         """The next trial whose inputs exist, if any."""
         job = self._next_retry() or self._next_training() or self._next_candidate()
+        if not job and self._contests and not self.busy:  # a search can end on a draw that needs no trial
+            self._settle()
+            job = self._next_training()
         if job:
             self._open[job.order.trial.name], job.due, job.node = job, None, ""
             job.progress.state, job.progress.trial = "queued", job.order.trial.name
@@ -94,9 +97,10 @@ class Agenda:
                         order = Order(trial=entry.trial, output=contest.folder, label=progress.label, keep_old=keep_old)
                         request = self.allocation.request(contest.cell.key, entry.trial.recipe, candidate=True)
                         return Job(order, request, progress, (contest, entry))
-                if self._blocking(contest) or not contest.draw():
+                if self._blocking(contest) or not (added := contest.draw() or contest.spare()):
                     break
-                self.candidates.setdefault((contest, contest.entries[-1].name), contest.progress(contest.entries[-1]))
+                if added.name not in self._open:
+                    self.candidates[contest, added.name] = contest.progress(added)
         return None
 
     def _blocking(self, contest: Contest) -> list[Progress]:
@@ -110,15 +114,17 @@ class Agenda:
 
     def progressed(self, job: Job, epochs: Sequence[Epoch]) -> bool:
         """Whether the trial should go on."""
-        progress = job.progress
-        if epochs[-1].epoch > progress.epoch:
+        progress, passed = job.progress, job.progress.epoch
+        if epochs[-1].epoch > passed:
             job.setbacks = Setbacks()
         for epoch in epochs:
             progress.note_epoch(epoch)
             if job.entry and job.entry[1].fold == 0 and not job.stopped:
                 job.curve[epoch.epoch] = top1 = next(iter(epoch.top1.values()))
-                judge = self._judges[job.entry[0]]
-                job.stopped = not judge.goes_on(progress.trial, epoch.epoch / progress.epochs, top1)
+                contest = job.entry[0]
+                deserves = self._judges[contest].goes_on(progress.trial, epoch.epoch / progress.epochs, top1)
+                # A candidate that resumes tells of epochs whose verdict it has had.
+                job.stopped = not deserves and epoch.epoch > passed and progress.trial not in contest.ledger.spared
         self._lanes = sum(other.progress.state == "running" for other in self._open.values()) or 1
         self.on_change(progress)
         return not job.stopped
@@ -137,6 +143,9 @@ class Agenda:
             self._set(progress, "interrupted")
         else:
             self._fail(job, failure)
+
+    def _settle(self) -> None:
+        self.state.resolve()
         for key, other in self.trainings.items():  # different keys can turn out to be one trial
             if other.state in ("waiting", "failed") and self.state.record(key):
                 self.trainings[key] = self.state.progress(key)
@@ -161,8 +170,8 @@ class Agenda:
 
     def _close(self, job: Job, stage: Stage) -> None:
         del self._open[job.progress.trial]
-        self.state.resolve()
         self._set(job.progress, stage)
+        self._settle()
 
     def _set(self, progress: Progress, stage: Stage) -> None:
         progress.state = stage
@@ -176,6 +185,12 @@ class Agenda:
             cause = next((loss.cause for loss in contest.ledger.losses.values() if loss.cause), "")
             causes |= blocking or {contest.label: f"No candidate finished. Change the ranges. One failed so: {cause}"}
         return causes
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether all that is missing waits for searches that have ended without a winner."""
+        awaiting = all(map(self.state.awaits_search, self.state.pending()))
+        return awaiting and not any(contest.open_entries() for contest in self.state.undecided())
 
     def status(self) -> Status:
         undrawn = [progress for contest in self._contests for progress in contest.undrawn_progress()]

@@ -2,15 +2,27 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
+from harness.borrowing import Lender
 from harness.config import Recipe
 from harness.data.store import Store
 from harness.errors import HarnessError
-from harness.study.plan import Benchmark, Plan, require_split
+from harness.files import Location
+from harness.study.plan import Benchmark, Cell, Plan, require_split
 
 MOST_INITIAL_WEIGHT = 0.01
+
+
+def require_lasting(output: Location) -> None:
+    """A Ray job runs in a copy of its working directory, which Ray deletes afterwards."""
+    if isinstance(output, Path) and "working_dir_files" in output.resolve().parts:
+        raise HarnessError(
+            f"output: {output} is inside the job's temporary copy of its working directory, and would be deleted. "
+            "Give an absolute path that every node has mounted, or an s3:// address."
+        )
 
 
 def require_usable(benchmark: Benchmark, store: Store) -> None:
@@ -18,6 +30,18 @@ def require_usable(benchmark: Benchmark, store: Store) -> None:
     for side, count in zip(("training", "test"), store.counts(benchmark.split), strict=True):
         if count == 0:
             raise HarnessError(f"{benchmark} has no {side} clips. `harness inspect {store.folder}` shows why.")
+
+
+def require_fits(cell: Cell, store: Store, lender: Lender) -> None:
+    store.task().require_suitable(cell.recipe)
+    if start := cell.recipe.model.init:
+        card, (dataset, split) = lender.card(start), cell.key.benchmark
+        card.task.require_same_skeleton(store.manifest.layout, store.manifest.planar, dataset, f"model.init, {start},")
+        if card.data == store.manifest.fingerprint and card.recipe.data.split != split:
+            raise HarnessError(
+                f"model.init: {start} was trained on the split {card.recipe.data.split} of this same data, so it has "
+                f"seen test clips of {split}. Start from a model of this split, or of other data."
+            )
 
 
 def require_ema_forgets(label: str, recipe: Recipe, clips: int) -> None:
@@ -50,6 +74,11 @@ def _data_notes(benchmark: Benchmark, store: Store) -> Iterator[str]:
             f"has {standard[0]:,} and {standard[1]:,}."
             + " The publishers' list of clips with missing skeletons was not applied."
             * lacks_list
+        )
+    if leaked := store.duplicates_across(benchmark.split):
+        yield (
+            f"{benchmark} has {len(leaked):,} test clips with the very coordinates of a training clip, such as "
+            f"{' and '.join(leaked[0])}, so its accuracy is optimistic. `harness inspect` lists them."
         )
     train, test = (store.column("label")[store.rows(benchmark.split, side)] for side in ("train", "test"))
     if unseen := [store.manifest.classes[label] for label in np.setdiff1d(test, train)]:

@@ -18,13 +18,13 @@ from harness.files import remove_tree, write_text
 from harness.scores import Scores
 from harness.study import checks
 from harness.study.holdout import FEWEST_FOLDS, held_out_by, held_out_rows
-from harness.study.plan import Cell
+from harness.study.plan import Cell, Plan
 from harness.study.progress import Progress
 from harness.study.space import Point, Tried
-from harness.study.spec import Study
 
 VERSION = 1
 LEDGER = "search.json"
+REMEDY = "delete it, and the search starts again from its finished candidates"
 FINALISTS = 3
 WITHIN = 10  # points of top-1. A candidate further behind the best is not worth more folds.
 
@@ -44,6 +44,7 @@ class Ledger(BaseModel):
     code: str
     candidates: list[Point] = []
     losses: dict[str, Loss] = {}  # by trial
+    spared: list[str] = []  # trials that were stopped, and then run to their end after all
 
 
 class Entry(NamedTuple):
@@ -56,9 +57,9 @@ class Entry(NamedTuple):
 
 
 class Contest:
-    def __init__(self, study: Study, cell: Cell, store: Store, retrain_old: bool) -> None:
-        search = study.experiments[cell.experiment].search
-        assert search is not None and cell.key.search is not None
+    def __init__(self, plan: Plan, cell: Cell, store: Store, retrain_old: bool) -> None:
+        assert cell.key.search is not None
+        study, search, self.lender = plan.study, plan.search(cell), plan.lender
         self.study, self.cell, self.store, self.search = study, cell, store, search
         self.label = f"{cell.search_label} search"
         self.folder = (
@@ -70,20 +71,24 @@ class Contest:
         if not all(0 < len(rows) < self._clips for rows in self.folds):
             raise HarnessError(f"{cell.key.benchmark} has too few training clips to hold any out for a search.")
         self.size = search.size(cell.recipe)
-        saved = read_versioned(self.folder / LEDGER, Ledger, "move its folder away to search again")
+        saved = read_versioned(self.folder / LEDGER, Ledger, REMEDY)
         self._outdated = saved is not None and saved.code != code_fingerprint() and retrain_old
         self.ledger = saved if saved and not self._outdated else Ledger(code=code_fingerprint())
         self._inventory = Inventory(self.folder)
-        self.entries = [self._entry(number, 0) for number in range(min(self.size, len(self.ledger.candidates)))]
+        try:
+            self.entries = [self._entry(number, 0) for number in range(min(self.size, len(self.ledger.candidates)))]
+        except ValueError:
+            raise HarnessError(f"{self.folder / LEDGER} is damaged. Restore it, or {REMEDY}.") from None
         self._scores: dict[str, NDArray[np.float64]] = {}
 
     def recipe(self, settings: Point) -> Recipe:
-        return self.study.recipe.changed(self.cell.changes | settings).resolved()
+        return self.lender.completed(self.study.recipe.changed(self.cell.changes | settings))
 
     def _entry(self, candidate: int, fold: int) -> Entry:
         recipe = self.recipe(self.ledger.candidates[candidate])
         trial = Trial(
             recipe=recipe,
+            borrowed=self.lender.borrowed(recipe),
             decays=(recipe.train.ema,),
             store=self.store.folder.absolute(),
             fingerprint=self.store.manifest.fingerprint,
@@ -125,10 +130,10 @@ class Contest:
         """Those that have been drawn, or have earned more folds, and have not ended."""
         return [entry for entry in self.entries + self._later_folds() if self._is_open(entry)]
 
-    def draw(self) -> bool:
+    def draw(self) -> Entry | None:
         """Add a candidate, if one is due."""
         if not self.undrawn or len(self.open_entries()) >= self.at_once:
-            return False
+            return None
         if self._outdated:
             set_aside(self.study.output.absolute(), self.folder, LEDGER)
             self._outdated, self._inventory = False, Inventory(self.folder)
@@ -139,7 +144,19 @@ class Contest:
         except HarnessError as error:
             self.ledger.losses[entry.name] = Loss(status="failed", cause=str(error))
         self._save()
-        return True
+        return entry
+
+    def spare(self) -> Entry | None:
+        """If every candidate that went on has diverged, the best that was stopped in their favour runs again."""
+        outcomes = [(entry, self.outcome(entry)) for entry in self.entries]
+        stopped = [(max(tried.curve.items()), entry) for entry, tried in outcomes if tried.status == "stopped"]
+        if self.undrawn or not stopped or any(tried.status in ("running", "finished") for _, tried in outcomes):
+            return None
+        entry = max(stopped, key=lambda pair: pair[0])[1]
+        del self.ledger.losses[entry.name]
+        self.ledger.spared.append(entry.name)
+        self._save()
+        return entry
 
     def lose(self, entry: Entry, loss: Loss) -> None:
         self.ledger.losses[entry.name] = loss
@@ -159,6 +176,10 @@ class Contest:
         progress.epoch, progress.top1 = max(curve.items(), default=(0, None))
         if loss := self.ledger.losses.get(entry.name):
             progress.note = loss.cause
+        elif record := self.record(entry):
+            progress.loss = record.history[-1].loss
+        elif (checkpoint := self._inventory.latest_checkpoints.get(entry.name)) and not self._outdated:
+            progress.epoch = checkpoint.epoch
         return progress
 
     def undrawn_progress(self) -> list[Progress]:
@@ -173,7 +194,8 @@ class Contest:
         """The best that ran to their end, once every candidate has ended."""
         if self.undrawn or any(map(self._is_open, self.entries)):
             return []
-        finished = [entry for entry in self.entries if self.outcome(entry).status == "finished"]
+        distinct = {entry.name: entry for entry in reversed(self.entries)}  # settings can differ to no effect
+        finished = [entry for entry in sorted(distinct.values()) if self.outcome(entry).status == "finished"]
         best = sorted(finished, key=lambda entry: self._merit([entry]), reverse=True)[:FINALISTS]
         return [entry for entry in best if self._merit([entry])[0] >= self._merit(best[:1])[0] - WITHIN]
 

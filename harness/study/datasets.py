@@ -37,7 +37,7 @@ def locate(study: Study, name: str) -> Located:
         if store is None:
             raise MissingDataset(f"datasets.{name}: {folder} is not a store. Make one with `harness prepare`.")
         return Located(folder, store)
-    source = Source(dataset.format, dataset.source or "default", dataset.exclude, dataset.skip_bad)
+    source = Source(source=dataset.source or "default", **dataset.model_dump(exclude={"store", "source"}))
     origin = store.manifest.origin if store else None
     made = f"datasets.{name}: {folder} was prepared from {origin.source} as {origin.format}" if origin else ""
     same_source = origin is not None and source.is_origin_of(origin)

@@ -1,18 +1,12 @@
 """A study file as plain data: YAML, with `extends` and `KEY=VALUE` overrides applied."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-
 from harness.config import Recipe
 from harness.errors import HarnessError, suggest
-
-MAX_BYTES = 2**18
-MAX_VALUES = 100_000  # aliases can make a small file enormous
+from harness.plain_yaml import parse_yaml, read_yaml
 
 Document = dict[str, Any]
 
@@ -47,9 +41,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
         raise HarnessError(f"The study file {path}{asked} {cause}. {suggest(str(path), nearby) * bool(nearby)}")
     if any(path.samefile(other) for other in extended_by):
         raise HarnessError(f"{path} extends itself: {' > '.join(map(str, (*extended_by, path)))}")
-    if path.stat().st_size > MAX_BYTES:
-        raise HarnessError(f"{path} is larger than a study file may be, {MAX_BYTES >> 10} KiB.")
-    document = _parse(path.read_bytes(), str(path))
+    document = read_yaml(path)
     if not isinstance(document, dict):
         raise HarnessError(f"{path} should hold keys and values: output, datasets and recipe at least.")
     _use_dotted_keys(document, str(path))
@@ -59,29 +51,6 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
     if not isinstance(parent, str):
         raise HarnessError(f"{path}: extends takes the path of one study file.")
     return merge(_read(path.parent / Path(parent).expanduser(), (*extended_by, path)), document)
-
-
-def _parse(text: bytes | str, origin: str) -> Any:
-    """YAML 1.2, in which `1e-4` is a number, `no` is a word and a repeated key is an error."""
-    budget = itertools.count(MAX_VALUES, -1)
-
-    def with_text_keys(value: Any) -> Any:
-        if next(budget) <= 0:
-            raise HarnessError(f"{origin} holds more than {MAX_VALUES:,} values.")
-        if isinstance(value, dict):
-            return {str(key): with_text_keys(item) for key, item in value.items()}
-        return [with_text_keys(item) for item in value] if isinstance(value, list) else value
-
-    try:
-        return with_text_keys(YAML(typ="safe", pure=True).load(text))
-    except MarkedYAMLError as error:
-        cause = str(error.problem).partition(" with value")[0].replace("'\\t' that cannot start any token", "tab")
-        if (b"\xc2\xa0" in text) if isinstance(text, bytes) else ("\xa0" in text):
-            cause += ". There are no-break spaces, as in text pasted from a page: retype them"
-        start = f" (from line {error.context_mark.line + 1})" if "flow" in str(error.context) else ""
-        raise HarnessError(f"{origin}, line {error.problem_mark.line + 1}: {cause}{start}") from None
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise HarnessError(f"{origin} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
 
 
 def _leaves(mapping: Document) -> Iterator[tuple[str, Any]]:
@@ -140,8 +109,8 @@ def _override(override: str, document: Document) -> Document:
         path.append(max(known, key=len, default=key.partition(".")[0]))
         here, key = here[path[-1]] if known else None, key[len(path[-1]) + 1 :]
     # A path is text, whatever YAML would make of `2024-01-31` or `run #2`.
-    is_path = path[-1] in ("output", "source", "store", "exclude") and text != "null"
-    value: Any = text if is_path else _parse(text, f"The override {override}")
+    is_path = path[-1] in ("output", "source", "store", "exclude", "layout", "init") and text != "null"
+    value: Any = text if is_path else parse_yaml(text, f"The override {override}")
     for name in reversed(path):
         value = {name: value}
     _use_dotted_keys(value, f"The override {override}")

@@ -3,13 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.data.splits import Indices, class_shares, nearest_share
 from harness.data.store import Store
 
 SHARE = 0.1
 ENOUGH_PER_CLASS = 20  # with fewer, one clip is more than the 5% that the hard-class rule looks for
 FEWEST_FOLDS = 3
-
-Indices = NDArray[np.int64]
 
 
 def held_out_rows(store: Store, split: str, runs: int) -> list[tuple[int, ...]]:
@@ -39,30 +38,12 @@ def hold_out(labels: Indices, groups: Indices | None, runs: int) -> list[NDArray
     if groups is None:
         turn = np.argsort(np.argsort(labels, kind="stable"))
         return [turn % round(1 / SHARE) == 0 if tenth_is_enough else turn % folds == run for run in range(runs)]
-    counts = np.zeros((groups.max() + 1, labels.max() + 1))
-    np.add.at(counts, (groups, labels), 1)
-    shares = counts / counts.sum(axis=0).clip(min=1)
+    shares = class_shares(labels, groups)
     if tenth_is_enough:
-        return [_nearest_share(shares, SHARE, spare=1)[groups]] * runs
+        return [nearest_share(shares, SHARE, spare=1)[groups]] * runs
     held, left = [], np.arange(len(shares))
     for folds_left in range(folds, folds - runs, -1):
-        taken = left[_nearest_share(shares[left], 1 / folds_left, spare=folds_left - 1)]
+        taken = left[nearest_share(shares[left], 1 / folds_left, spare=folds_left - 1)]
         held.append(np.isin(groups, taken))
         left = np.setdiff1d(left, taken)
     return held
-
-
-def _nearest_share(shares: NDArray[np.float64], share: float, spare: int) -> NDArray[np.bool_]:
-    """Groups that together come close to `share` of every class, leaving at least `spare` groups.
-
-    Subjects differ tenfold in size and need not perform every class, so they are chosen by their clips.
-    """
-    wanted = share * shares.sum(axis=0)
-    chosen = np.full(len(shares), spare == 0)
-    while chosen.sum() < len(shares) - spare:
-        errors = np.where(chosen, np.inf, np.square(wanted - shares).sum(axis=1))
-        if chosen.any() and errors.min() >= np.square(wanted).sum():
-            break
-        chosen[errors.argmin()] = True
-        wanted = wanted - shares[errors.argmin()]
-    return chosen

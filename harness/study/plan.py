@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from harness.artifacts import digest, recipe_identity
+from harness.borrowing import Lender
 from harness.config import Recipe, describe
 from harness.errors import HarnessError, suggest
 from harness.readers import READERS
@@ -74,6 +75,7 @@ class Cell:
 class Plan:
     study: Study
     cells: list[Cell]
+    lender: Lender
 
     @functools.cached_property
     def trainings(self) -> dict[Key, list[Cell]]:
@@ -103,9 +105,11 @@ class Plan:
 
     def with_winner(self, search: SearchKey, settings: dict[str, Any]) -> "Plan":
         def completed(cell: Cell) -> Cell:
-            return replace(cell, recipe=self.study.recipe.changed(cell.changes | settings).resolved())
+            return replace(cell, recipe=self.lender.completed(self.study.recipe.changed(cell.changes | settings)))
 
-        return Plan(self.study, [completed(cell) if cell.key.search == search else cell for cell in self.cells])
+        return Plan(
+            self.study, [completed(cell) if cell.key.search == search else cell for cell in self.cells], self.lender
+        )
 
     @property
     def benchmarks(self) -> list[Benchmark]:
@@ -132,12 +136,14 @@ def make_plan(study: Study) -> Plan:
     if count > MAX_CELLS:
         raise HarnessError(f"experiments: the grids have {count:,} cells, and the limit is {MAX_CELLS:,}.")
     weighted = study.hard_classes is not None and study.hard_classes.weight != 1
+    lender = Lender()
     cells = [
-        _cell(study, name, dict(zip(experiment.grid, values, strict=True)), weighted)
+        _cell(study, lender, name, dict(zip(experiment.grid, values, strict=True)), weighted)
         for name, experiment in study.experiments.items()
         for values in itertools.product(*experiment.grid.values())
     ]
-    return Plan(study, [*_baselines(study, Plan(study, cells).benchmarks), *_with_searches(study, cells)])
+    baselines = _baselines(study, lender, Plan(study, cells, lender).benchmarks)
+    return Plan(study, [*baselines, *_with_searches(study, cells)], lender)
 
 
 def _with_searches(study: Study, cells: list[Cell]) -> Iterator[Cell]:
@@ -154,14 +160,15 @@ def _with_searches(study: Study, cells: list[Cell]) -> Iterator[Cell]:
                 if search.algorithm == "optuna" and not find_spec("optuna"):
                     raise HarnessError(f"experiments.{cell.experiment}.search needs Optuna: pip install optuna")
                 rules = search.model_dump(mode="json", exclude={"samples", "parallel"})
+                base = study.recipe.changed(cell.changes | search.corner())  # what is searched does not count
                 # Unresolved, because a searched model.name still sets the switches that the study leaves unset.
-                model = study.recipe.changed(cell.changes).model.model_dump(exclude_defaults=True)
-                identities[group] = digest([cell.key.recipe, model, cell.recipe.train.ema, rules])
+                model = base.model.model_dump(exclude_defaults=True)
+                identities[group] = digest([recipe_identity(base), model, base.train.ema, rules])
             cell = replace(cell, key=cell.key._replace(search=SearchKey(cell.key.benchmark, identities[group])))
         yield cell
 
 
-def _baselines(study: Study, benchmarks: list[Benchmark]) -> Iterator[Cell]:
+def _baselines(study: Study, lender: Lender, benchmarks: list[Benchmark]) -> Iterator[Cell]:
     hard = study.hard_classes
     if hard is None or hard.classes is not None:
         return
@@ -170,11 +177,12 @@ def _baselines(study: Study, benchmarks: list[Benchmark]) -> Iterator[Cell]:
         place = {"data.dataset": dataset, "data.split": split} if len(benchmarks) > 1 else {}
         point = {**({"variant": variant} if variant else {}), **place, "train.seed": seed}
         holdout = index if study.selection == "validation" else None
-        yield _cell(study, BASELINES, point, False, holdout, {"data.dataset": dataset, "data.split": split})
+        yield _cell(study, lender, BASELINES, point, False, holdout, {"data.dataset": dataset, "data.split": split})
 
 
 def _cell(
     study: Study,
+    lender: Lender,
     experiment: str,
     point: dict[str, Any],
     weighted: bool,
@@ -188,7 +196,7 @@ def _cell(
             if variant not in study.variants:
                 raise ValueError(f"unknown variant '{variant}'. {suggest(variant, study.variants)}")
             point, changes = point | {"variant": variant}, study.variants[variant] | changes
-        recipe = study.recipe.changed(changes).resolved()
+        recipe = lender.completed(study.recipe.changed(changes))
     except ValueError as error:
         where = BASELINES if experiment == BASELINES else f"experiments.{experiment}.grid"
         raise HarnessError(f"{where}: {describe(error)}") from None
@@ -196,7 +204,7 @@ def _cell(
     if benchmark.dataset not in study.datasets:
         hint = suggest(benchmark.dataset, study.datasets)
         raise HarnessError(f"data.dataset: '{benchmark.dataset}' is not under `datasets`. {hint}")
-    if format := study.datasets[benchmark.dataset].format:
+    if (format := study.datasets[benchmark.dataset].format) and READERS[format].is_benchmark:
         require_split(benchmark, list(READERS[format].splits))
         if study.hard_classes and study.hard_classes.classes:
             by_name(study.hard_classes.classes, READERS[format].classes, benchmark.dataset)

@@ -85,6 +85,10 @@ class Search(Settings):
             for value in values:
                 recipe.changed({key: value})
 
+    def corner(self) -> Point:
+        """The first value of every range."""
+        return {key: given.low if isinstance(given, Range) else given[0] for key, given in self.ranges.items()}
+
     def size(self, recipe: Recipe) -> int:
         """`samples`, unless there are fewer candidates than that."""
         whole = _whole_numbers(recipe)

@@ -34,12 +34,15 @@ class Dataset(Settings):
     store: Location | None = None
     exclude: UserPath | None = None  # a list of clips to leave out
     skip_bad: bool = False
+    layout: str | None = None
+    people: int | None = Field(default=None, ge=1)
+    third: Literal["z", "score"] | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if self.format is not None and self.format not in READERS:
             raise ValueError(f"unknown format '{self.format}'. {suggest(self.format, READERS)}")
-        if self.format is None and (self.store is None or self.source or self.exclude):
+        if self.format is None and (self.store is None or self.model_fields_set != {"store"}):
             raise ValueError("give `format` and `source` for raw files, or `store` alone for prepared ones")
         if self.format and READERS[self.format].reads_files and not self.source:
             raise ValueError(f"give `source`: {READERS[self.format].expected}")

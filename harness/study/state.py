@@ -49,11 +49,13 @@ class State:
                 raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set hard_classes=null.")
             self.held_out.update(zip(holding, held_out, strict=True))
         for cell in self.plan.cells:
+            if cell.key.benchmark == benchmark:
+                checks.require_fits(cell, store, self.plan.lender)
             if cell.key.benchmark == benchmark and not cell.key.search:
                 checks.require_ema_forgets(cell.label, cell.recipe, clips - len(self.held_out.get(cell.key, ())))
         for search, cell in self.plan.searches.items():
             if search.benchmark == benchmark:
-                made = Contest(self.plan.study, cell, store, self.old_code == "retrain")
+                made = Contest(self.plan, cell, store, self.old_code == "retrain")
                 # Two names for the same data have one search between them.
                 self.contests[search] = next((c for c in self.contests.values() if c.folder == made.folder), made)
         if rule is None or rule.classes is not None:
@@ -96,8 +98,10 @@ class State:
     def _trial(self, key: Key) -> Trial:
         study, store = self.plan.study, self.stores[key.benchmark.dataset]
         hard = tuple(entry.index for entry in self.hard[key.benchmark]) if key.weighted else ()
+        recipe = self.plan.trainings[key][0].recipe
         return Trial(
-            recipe=self.plan.trainings[key][0].recipe,
+            recipe=recipe,
+            borrowed=self.plan.lender.borrowed(recipe),
             decays=tuple(self.plan.decays(key)),
             store=store.folder.absolute(),
             fingerprint=store.manifest.fingerprint,

@@ -27,8 +27,8 @@ def workload(state: State, key: Key) -> Workload:
         bodies = float(store.column("bodies").mean())
         return Workload(store.manifest.layout, store.manifest.classes, bodies, train - held, held or test)
     settings = state.plan.study.datasets[dataset]
-    if settings.format is None:
-        raise HarnessError(f"datasets.{dataset}: an estimate needs its store, {settings.store}.")
+    if settings.format is None or not READERS[settings.format].is_benchmark:
+        raise HarnessError(f"datasets.{dataset}: an estimate needs its store. Run `harness prepare`, and give `store`.")
     reader = READERS[settings.format]
     if standard := reader.splits[split]:
         (train, test), bodies = standard, reader.bodies

@@ -11,11 +11,12 @@ from torch.nn import functional as F
 
 from harness.config import GpuSpeedup, Recipe, Train
 from harness.data.batches import Batch
-from harness.models import build
-from harness.models.task import Task
+from harness.files import Location
+from harness.models import build, saved
+from harness.models.precision import autocast, choose_dtype
+from harness.task import Task
 from harness.training.ema import Averages
 from harness.training.graphs import Graphed
-from harness.training.precision import autocast, choose_dtype
 
 FIRST_SCALE, LOWEST_SCALE = 2.0**16, 2.0**-8  # of an fp16 loss. Each skipped step halves it.
 
@@ -38,11 +39,12 @@ class Learner:
         decays: Sequence[float],
         device: torch.device,
         speedups: Collection[GpuSpeedup] = (),
+        start: Location | None = None,
     ) -> None:
         train = recipe.train
         torch.manual_seed(train.seed)
         self.device, self.dtype = device, choose_dtype(train.precision, device)
-        self.network = build(recipe, task).to(device)
+        self.network = (saved.fine_tunable(start, recipe, task) if start else build(recipe, task)).to(device)
         self.averages = Averages(self.network, decays, train)
         self.optimizer = torch.optim.SGD(
             self.network.parameters(),

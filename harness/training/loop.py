@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 import harness
 from harness.artifacts import Epoch, Order, Record, Side, Trial
+from harness.borrowing import require_unchanged
 from harness.data.batches import Batches, Rows
 from harness.data.cache import Decoded
-from harness.errors import BadRecipe
+from harness.errors import BadRecipe, HarnessError
 from harness.failures import LESS_MEMORY
 from harness.files import Location, remove_partials, remove_tree
 from harness.machine import keep_freed_memory
 from harness.models import saved
-from harness.models.task import Task
 from harness.scores import Scores
 from harness.training.checkpoint import Checkpoints
 from harness.training.learner import Learner, learning_rate
@@ -69,7 +69,7 @@ def _naming_a_lack_of_memory(device: torch.device) -> Iterator[None]:
     except (MemoryError, RuntimeError, OSError) as error:
         if isinstance(error, MemoryError) or re.search("out of memory|allocate memory|ALLOC_FAILED", str(error)):
             on_gpu = device.type == "cuda" and "CUDA" in str(error)
-            raise BadRecipe(f"The {'GPU' if on_gpu else 'machine'} ran out of memory. {LESS_MEMORY}") from None
+            raise HarnessError(f"The {'GPU' if on_gpu else 'machine'} ran out of memory. {LESS_MEMORY}") from None
         raise
 
 
@@ -80,8 +80,10 @@ class Run:
         self.speedups = trial.gpu_speedups if device.type == "cuda" else ()
         self.batches = Batches(store, trial.recipe, device, resident="resident_data" in self.speedups)
         self.ids = store.column("id").astype(str)
-        self.task = Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=self.batches.slots)
-        self.learner = Learner(trial.recipe, self.task, trial.decays, device, self.speedups)
+        self.task = self.batches.task
+        require_unchanged(trial)
+        start = trial.borrowed.init
+        self.learner = Learner(trial.recipe, self.task, trial.decays, device, self.speedups, start)
         self.train_rows: Rows = np.setdiff1d(store.rows(split, "train"), np.array(trial.held_out, np.int64))
         self.scored_rows: dict[Side, Rows] = {"test": store.rows(split, "test")} if trial.tested else {}
         if trial.held_out:
@@ -142,7 +144,8 @@ class Run:
                 if not np.isfinite(scores.probabilities).all():
                     raise self._diverged("The final scores are not finite")
                 scores.save(folder / self.trial.scores_file(decay, side))
-            model = saved.SavedModel(network, self.trial.recipe.changed({"train.ema": decay}), self.task)
+            recipe = self.trial.recipe.changed({"train.ema": decay})
+            model = saved.SavedModel(network, recipe, self.task, self.trial.fingerprint)
             saved.save(model, folder / self.trial.weights_file(decay))
 
     def record(self, history: list[Epoch], code: str) -> Record:

@@ -9,10 +9,10 @@ import torch
 from harness.config import GpuSpeedup, Recipe
 from harness.data.batches import Batch
 from harness.machine import keep_freed_memory
-from harness.models.task import Task
 from harness.study.estimate import Pace
 from harness.study.resources import Request
 from harness.study.workload import Workload
+from harness.task import Task
 from harness.training.learner import Learner
 
 SECONDS = 1.0  # at least, for each measurement

@@ -2,35 +2,43 @@
 
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ruamel.yaml import YAML
 
 from harness.errors import HarnessError
-from harness.files import Location
 from harness.study.resources import Machine
 from harness.tune.access import Access
 from harness.tune.local import TRIAL_ENVIRONMENT, keeping_sigterm
 
 LAUNCHER_CONFIG = Path("~/ray_bootstrap_config.yaml")  # `ray up` leaves it on the head, with resources filled in
 MOST_OFFERED = 1000  # nodes of one type that count
+HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"  # which the head's gRPC server expects
 CHECK_SECONDS = 400  # longer than a node waits for a bucket
 
 
 @contextmanager
-def joined(address: str) -> Iterator[None]:
+def joined(address: str, modules: Sequence[Path] = ()) -> Iterator[None]:
+    """`modules` are sent to the nodes."""
     _require_listening(address)
+    if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):  # Ray would wait for one
+        raise HarnessError(
+            "This machine is not a node of a Ray cluster. Launch on one, join it with `ray start --address`, "
+            "or use `ray job submit`."
+        )
+    runtime_env = {"env_vars": TRIAL_ENVIRONMENT} | ({"py_modules": list(map(str, modules))} if modules else {})
     try:
         with keeping_sigterm():
             ray.init(
                 address,
-                runtime_env={"env_vars": TRIAL_ENVIRONMENT},
+                runtime_env=runtime_env,
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
             )
@@ -57,7 +65,10 @@ def _require_listening(address: str) -> None:
         parts = urlsplit(f"//{address}")
         if "://" in address or not parts.hostname or not parts.port:
             raise ValueError
-        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        with socket.create_connection((parts.hostname, parts.port), timeout=10) as head:
+            head.sendall(HTTP2_GREETING)
+            if head.recv(5) == b"HTTP/":  # the dashboard
+                raise ValueError
     except ValueError:
         raise HarnessError(
             f"--address takes `auto` or the head's HOST:PORT, such as 10.0.0.5:6379, not {address}. "
@@ -67,15 +78,6 @@ def _require_listening(address: str) -> None:
         raise HarnessError(
             f"No Ray cluster answers at {address} ({error}). Start one with `ray start --head`."
         ) from None
-
-
-def require_lasting(output: Location) -> None:
-    """A job runs in a copy of its working directory, which Ray deletes afterwards."""
-    if isinstance(output, Path) and "working_dir_files" in output.resolve().parts:
-        raise HarnessError(
-            f"output: {output} is inside the job's temporary copy of its working directory, and would be deleted. "
-            "Give an absolute path that every node has mounted, or an s3:// address."
-        )
 
 
 def machines() -> list[Machine]:

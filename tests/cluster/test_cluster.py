@@ -114,12 +114,17 @@ def test_storage_that_workers_cannot_see_is_refused_before_training(lab, head, w
         (["resources.cpu=3"], {}, "the largest suitable node has 2"),
         (["--address=10.77.0.1:1"], {}, "No Ray cluster answers"),
         (["--address=http://10.77.0.1:8265"], {}, "ray job submit"),
+        (["--address=127.0.0.1:8265"], {}, "the head's HOST:PORT"),
         ([], {"RAY_AUTH_TOKEN": "wrong"}, "needs its token"),
         ([f"output={BUCKET}/denied"], {"AWS_SECRET_ACCESS_KEY": "wrong"}, "AWS credentials"),
     ],
 )
 def test_mistakes(head, workers, arguments, variables, message):
     assert message in refusal(launch(head, SHARED / "mistake", *arguments, **variables))
+
+
+def test_a_machine_that_is_no_node_is_told_so(storage, head):
+    assert "not a node" in refusal(launch(storage, SHARED / "outside"))
 
 
 def test_publishing_to_a_bucket_can_stop_at_any_request(head):

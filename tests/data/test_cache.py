@@ -3,8 +3,9 @@ import shutil
 import numpy as np
 import pytest
 
-from harness.data.cache import Decoded, cache_folder
+from harness.data.cache import Decoded
 from harness.errors import HarnessError
+from harness.machine import cache_folder
 from tests.helpers import decoded
 
 

@@ -2,8 +2,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from harness.data import prepare as preparing
 from harness.data import store as storing
+from harness.data import workers
 from harness.data.prepare import Source, prepare
 from harness.data.store import FILE, Store
 from harness.errors import HarnessError
@@ -73,9 +73,9 @@ def test_skipping_has_to_be_asked_for_each_time(raw):
 
 def test_workers_and_row_groups_change_nothing(raw, monkeypatch):
     alone = run(raw)
-    monkeypatch.setattr(preparing, "BYTES_PER_WORKER", 1)
-    monkeypatch.setattr(preparing, "CHUNK_PARTS", 1)
-    monkeypatch.setattr(preparing, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(workers, "CHUNK_PARTS", 1)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     monkeypatch.setattr(storing, "ROW_GROUP_BYTES", 2000)
     together = run(raw, "parallel")
     assert pq.ParquetFile(together.folder / FILE).num_row_groups > 1

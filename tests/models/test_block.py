@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from harness import kernels
+from harness.layouts import NTU, SBU, UCLA
 from harness.models.ctr_gcn import WIDTHS, Block
-from harness.skeleton import NTU, SBU, UCLA
 from tests.helpers import recipe
 from tests.models import literal
 

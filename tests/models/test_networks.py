@@ -4,10 +4,10 @@ import torch
 from torch.nn import functional as F
 
 from harness.inference.convert import from_official
+from harness.layouts import NTU, SBU
 from harness.models import NETWORKS, build, saved
 from harness.models.layers import Norm
-from harness.models.task import Task
-from harness.skeleton import NTU, SBU
+from harness.task import Task
 from tests.helpers import recipe
 
 NTU60 = Task(layout=NTU, classes=[f"class {index}" for index in range(60)], bodies=2)

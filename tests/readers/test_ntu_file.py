@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.readers.base import Damaged
+from harness.errors import Damaged
 from harness.readers.ntu_file import parse
 from tests.helpers import ntu_text, person
 

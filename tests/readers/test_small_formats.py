@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.data.prepare import Source, prepare
-from harness.errors import HarnessError
+from harness.errors import Damaged, HarnessError
 from harness.readers import READERS
-from harness.readers.base import Damaged
 from harness.readers.table import read_table
 from tests.helpers import clips_of, person
 
@@ -92,7 +91,9 @@ def test_pku_mmd_cuts(tmp_path):
         read("pku-mmd", tmp_path)
 
 
-@pytest.mark.parametrize("format", [name for name, reader in READERS.items() if reader.reads_files])
+@pytest.mark.parametrize(
+    "format", [name for name, reader in READERS.items() if reader.reads_files and reader.is_benchmark]
+)
 @pytest.mark.parametrize("exists", [True, False])
 def test_a_missing_dataset_says_where_to_get_it(format, exists, tmp_path):
     if exists:

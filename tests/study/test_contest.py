@@ -1,6 +1,7 @@
 """Whole searches, serially."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 
 from harness.artifacts import Inventory
 from harness.data.batches import Batches
+from harness.errors import BadRecipe
 from harness.scores import Scores
+from harness.tune.asha import Asha
 from tests.helpers import TINY, altered_store, launch, launch_json, result_rows, status, weights, write_study
 from tests.test_faults import failing
 
@@ -112,15 +115,52 @@ def test_a_candidate_that_diverges_only_loses(tmp_path, store, algorithm):
     result = launch(study, "experiments.tuned.search.ranges.train.lr=[1e30]")
     assert result.exit_code == 1
     assert "No candidate finished" in result.stderr
+    assert "Launching again" not in result.stderr
 
 
-def test_a_candidate_that_fails_by_accident_is_not_passed_over(tmp_path, store, monkeypatch):
-    failing(monkeypatch, [RuntimeError("uncorrectable ECC error")])
+def judged(monkeypatch, verdict):
+    monkeypatch.setattr(Asha, "goes_on", lambda self, name, share, top1: share >= 1 or verdict())
+
+
+def test_a_stopped_candidate_is_spared_if_the_leader_diverges(tmp_path, store, monkeypatch):
+    verdicts = iter([True])
+    judged(monkeypatch, lambda: next(verdicts, False))
+    failing(monkeypatch, [None, BadRecipe("diverged")])
+    study = write_study(tmp_path, store, experiments={"tuned": {"search": {"ranges": {"train.lr": [0.02, 0.01]}}}})
+    [result] = launch_json(study, "train.epochs=2")["results"]
+    assert result["searched"] == ledger(tmp_path / "out")["candidates"][1]
+
+
+def test_a_resumed_candidate_is_not_judged_twice(tmp_path, store, monkeypatch):
+    began = failing(monkeypatch, [None, KeyboardInterrupt()])
+    study = write_study(tmp_path, store, experiments={"tuned": {"search": {"ranges": {"train.lr": [0.02]}}}})
+    assert launch(study, "train.epochs=2").exit_code == 130
+    judged(monkeypatch, lambda: False)
+    launch_json(study, "train.epochs=2")
+    assert (began, ledger(tmp_path / "out")["spared"]) == ([1, 2, 2, 1, 2], [])
+
+
+def test_a_search_ends_though_its_last_draw_needs_no_trial(study, monkeypatch):
+    """The finished candidates outlive a lost ledger."""
+    search = "experiments.tuned.search={ranges: {train.lr: [0.02], model.drop_path: [0]}, grace: 1}"
+    assert "earlier trainings in this output" in launch(study, search).stdout
+    max(study.parent.glob("out/searches/*/search.json"), key=lambda path: path.stat().st_mtime).unlink()
+    began = failing(monkeypatch, [])
+    assert (launch_json(study, search)["pending"], began) == (0, [])
+
+
+def test_the_recipes_value_of_a_searched_setting_does_not_count(study):
+    assert launch_json(study, "train.lr=0.5", "--dry-run")["pending"] == 0
+
+
+@pytest.mark.parametrize("accident", ["uncorrectable ECC error", "out of memory"])
+def test_a_candidate_that_fails_by_accident_is_not_passed_over(tmp_path, store, monkeypatch, accident):
+    failing(monkeypatch, [RuntimeError(accident)])
     search = {"ranges": {"train.lr": [0.02, 0.01]}}
     study = write_study(tmp_path, store, experiments={"tuned": {"search": search}})
     result = launch(study)
     assert (result.exit_code, result_rows(tmp_path / "out"), ledger(tmp_path / "out")["losses"]) == (1, [], {})
-    assert "tuned search 1: RuntimeError: uncorrectable" in result.stderr
+    assert re.search(f"tuned search 1: .*{accident}", result.stderr)
     assert launch_json(study)["trained"] == 1
 
 

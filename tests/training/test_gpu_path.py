@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounter
 
 from benchmarks.parity import SPEEDUPS, TOLERANCE, disagreement
 from harness.data.batches import Batches
-from harness.models.task import Task
+from harness.task import Task
 from harness.training.learner import Learner
 from tests.helpers import decoded, recipe
 

@@ -6,7 +6,7 @@ import torch
 
 from harness.config import Train
 from harness.data.batches import Batches
-from harness.models.task import Task
+from harness.task import Task
 from harness.training.ema import Averages
 from harness.training.learner import Learner, learning_rate
 from tests.helpers import decoded, recipe

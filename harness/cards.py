@@ -1,0 +1,45 @@
+"""What a saved model says of itself. Reading that needs no torch, and runs nothing."""
+
+import json
+import struct
+from typing import NamedTuple
+
+from harness.config import Recipe
+from harness.errors import HarnessError, require_known_version
+from harness.files import Location
+from harness.task import Task
+
+VERSION = 1
+FILE = "model.safetensors"
+
+
+class Card(NamedTuple):
+    recipe: Recipe
+    task: Task
+    data: str = ""  # the fingerprint of the store that it was trained on
+
+    def metadata(self) -> dict[str, str]:
+        texts = {"recipe": self.recipe.model_dump_json(), "task": self.task.model_dump_json()}
+        return {"harness.version": str(VERSION), "data": self.data} | texts
+
+
+def model_file(given: Location) -> Location:
+    """A trial's folder stands for its model."""
+    for file in (given, given / FILE):
+        if file.is_file():
+            return file
+    raise HarnessError(f"{given} is no model. Give a trial's folder or its {FILE}.")
+
+
+def read_card(content: bytes, path: Location) -> Card:
+    """safetensors' own reader takes only local files. The format opens with a JSON header and its length."""
+    try:
+        [length] = struct.unpack_from("<Q", content)
+        metadata = json.loads(content[8 : 8 + length])["__metadata__"]
+        require_known_version(str(path), int(metadata["harness.version"]), VERSION)
+        recipe, task = Recipe.model_validate_json(metadata["recipe"]), Task.model_validate_json(metadata["task"])
+        return Card(recipe, task, metadata.get("data", ""))
+    except (struct.error, ValueError, KeyError, TypeError):
+        raise HarnessError(
+            f"{path} is not a model that harness saved. For a checkpoint of CTR-GCN, see `harness convert --help`."
+        ) from None

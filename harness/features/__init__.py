@@ -1,0 +1,84 @@
+"""From raw coordinates to a network's input, in batched torch, for training, inference and export alike.
+
+Until the last step, tensors are (N, M, T, V, C) and an absent joint is NaN. Arithmetic then keeps
+it absent: the bone to a missing joint, or the velocity across a missing frame, is NaN too.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from harness.config import Recipe
+from harness.features import official, steps
+from harness.task import Task
+
+
+class Draws(NamedTuple):
+    """The augmentation of each clip, as uniform random numbers in [0, 1) of shape (N,)."""
+
+    scale: Tensor
+    angle: Tensor
+    window: Tensor
+    angle_x: Tensor
+    angle_y: Tensor
+    angle_z: Tensor
+    mirror: Tensor
+
+
+class Features:
+    def __init__(self, task: Task, recipe: Recipe, device: torch.device) -> None:
+        layout, self.data, self.augment, self.planar = task.layout, recipe.data, recipe.augment, task.planar
+        self.normalise = task.normalisation(recipe)
+        self.centre, self.torso = layout.index(layout.centre), layout.torso()
+        # View normalisation turns the body upright along y.
+        self.up = 1 if self.normalise == "view" else "xyz".index(layout.up[-1])
+        self.parents = torch.tensor(layout.parents(), device=device)
+        self.mirrored = torch.tensor(layout.mirrored(), device=device)
+
+    def __call__(self, raw: Tensor, lengths: Tensor, draws: Draws | None = None) -> Tensor:
+        """Clips (N, M, longest, V, C) of the given lengths to (N, M, C, T, V), augmented if `draws` is given."""
+        ticks = torch.arange(self.data.frames, device=raw.device).expand(raw.shape[0], -1)
+        if draws is not None:
+            ticks = steps.window(ticks, self.augment.window, draws.window)
+        if self.data.preprocessing == "harness":
+            x, confidence = self._sampled(raw, ticks * (lengths[:, None] - 1) / (self.data.frames - 1))
+        else:
+            x, confidence = official.sampled(raw, lengths, ticks, self.data.preprocessing), None
+        if draws is not None:
+            x, confidence = self._augmented(x, confidence, draws)
+        x = steps.to_stream(x, self.data.stream, self.parents)
+        if confidence is not None:
+            x = torch.cat([x[..., :2], steps.confidence_of_stream(confidence, self.data.stream, self.parents)], dim=-1)
+        return torch.where(x.isnan(), 0, x).permute(0, 1, 4, 2, 3)
+
+    def _sampled(self, raw: Tensor, positions: Tensor) -> tuple[Tensor, Tensor | None]:
+        """2D data gives up its confidence here, and goes on as 3D data in the plane z = 0."""
+        x, confidence = steps.resample(raw, positions), None
+        origin = steps.origin(raw, self.centre)[:, None, None, None]
+        if self.planar:
+            x, confidence = (x - origin) * x.new_tensor([1, 1, 0]), x[..., 2:]
+        else:
+            x = x - origin
+        if self.normalise == "view":
+            assert self.torso is not None
+            x = steps.to_body_frame(x, self.torso)
+        if self.normalise != "none":
+            x = x / steps.size(x)
+        return x, confidence
+
+    def _augmented(self, x: Tensor, confidence: Tensor | None, draws: Draws) -> tuple[Tensor, Tensor | None]:
+        augment = self.augment
+        if augment.mirror:
+            chosen = (draws.mirror < augment.mirror).view(-1, 1, 1, 1, 1)
+            flip = x.new_tensor([1, -1, 1] if self.up == 0 else [-1, 1, 1])
+            x = torch.where(chosen, x.index_select(3, self.mirrored) * flip, x)
+            if confidence is not None:
+                confidence = torch.where(chosen, confidence.index_select(3, self.mirrored), confidence)
+        x = steps.rotate(x, 2 if self.planar else self.up, (2 * draws.angle - 1) * augment.rotate)
+        limits = (augment.rotate_x, augment.rotate_y, augment.rotate_z)
+        for axis, draw in enumerate((draws.angle_x, draws.angle_y, draws.angle_z)):
+            if limits[axis]:
+                x = steps.rotate(x, axis, (2 * draw - 1) * limits[axis])
+        low, high = augment.scale
+        return x * (low + (high - low) * draws.scale).view(-1, 1, 1, 1, 1), confidence

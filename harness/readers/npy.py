@@ -1,0 +1,74 @@
+"""NumPy arrays, a file for each clip and a folder for each class."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.errors import Damaged
+from harness.layouts import BODY_25, COCO, OPENPOSE
+from harness.readers.base import PIECE, Part, Piece, Recording
+from harness.readers.own import OwnReader, cleaned, from_folders
+
+IMAGE_LAYOUTS = (COCO, OPENPOSE, BODY_25)
+SHAPES = "(frames, joints, channels) or (people, frames, joints, channels), with 2, 3 or 4 channels"
+
+
+class Npy(OwnReader):
+    title = "NumPy"
+    suffixes = (".npy",)
+    expected = "a folder for each class, with a .npy file for each clip"
+
+    def discover(self) -> None:
+        self.parts = self.files()
+        for part in self.parts:
+            with suppress(Damaged):  # it is named when its turn comes
+                first = _open(part)
+                self.settle_layout(first.shape[2], part)
+                self.planar = first.shape[3] == 2 or (first.shape[3] == 3 and self._third_is_a_score(first[:, :PIECE]))
+                self._channels = first.shape[3]
+                if np.any(np.abs(first[:, :PIECE]) > 0):
+                    return
+        if self.parts and not hasattr(self, "_channels"):
+            self.settle_layout(_open(self.parts[0]).shape[2], self.parts[0])
+
+    def _third_is_a_score(self, points: NDArray[Any]) -> bool:
+        if self.options.third:
+            return self.options.third == "score"
+        third, in_pixels = points[..., 2], bool((np.abs(points[..., :2]) > 20).any())
+        could_be = not ((third < 0) | (third > 1.5)).any() and bool((third > 0).any())
+        return could_be and (in_pixels or self.layout in IMAGE_LAYOUTS)
+
+    def read(self, part: Part) -> Iterator[Recording]:
+        _, frames, joints, channels = _open(part).shape
+        if (joints, channels) != (len(self.layout.joints), self._channels):
+            expected = f"{self.layout} with {self._channels}"
+            raise Damaged(part, f"it has {joints} joints with {channels} channels, and the others are {expected}")
+        pieces = (
+            # Mapped anew for each piece, so that the pages of a long recording do not pile up.
+            Piece.starting(at, cleaned(_open(part)[:, at : at + PIECE], self.planar, part, at))
+            for at in range(0, frames, PIECE)
+        )
+        label, sides = from_folders(part.name)
+        yield Recording(part.name, pieces, label, sides)
+
+
+def _open(part: Part) -> NDArray[Any]:
+    try:
+        array = np.lib.format.open_memmap(part.path, mode="r")
+    except (ValueError, EOFError) as error:
+        cause = (
+            "it holds Python objects, which are not read because that can run code"
+            if "objects" in str(error)
+            else error
+        )
+        raise Damaged(part, f"not a whole .npy array of numbers: {cause}") from None
+    return as_people(array, part)
+
+
+def as_people(array: NDArray[Any], where: object) -> NDArray[Any]:
+    if array.ndim not in (3, 4) or array.shape[-1] not in (2, 3, 4) or array.dtype.kind not in "fiu":
+        raise Damaged(where, f"it is {array.dtype} of shape {array.shape}. Expected numbers of shape {SHAPES}")
+    return np.asarray(array if array.ndim == 4 else array[None])

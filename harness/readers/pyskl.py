@@ -1,0 +1,87 @@
+"""The annotation pickles of PYSKL and MMAction2, in 2D or 3D."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from harness.errors import Damaged, HarnessError
+from harness.layouts import COCO, NTU
+from harness.pickles import read_pickle
+from harness.readers import ntu
+from harness.readers.base import Part, Piece, Points, Recording
+from harness.readers.own import MAX_PEOPLE, SIDES, OwnReader, cleaned
+
+MAX_CLASSES = 100_000
+
+
+class Pyskl(OwnReader):
+    title = "PYSKL"
+    suffixes = (".pkl", ".pickle")
+    expected = "a pickle of {split: {name: [ids]}, annotations: [{frame_dir, label, keypoint, ...}]}"
+    is_one_stream = True
+
+    def discover(self) -> None:
+        self.parts = self.files()
+        if len(self.parts) > 1:
+            raise HarnessError(f"{self.source} holds several pickles, such as {self.parts[0].path.name}. Name one.")
+        for part in self.parts:
+            content = read_pickle(part.path)
+            try:
+                self._understand(content, part)
+            except (KeyError, TypeError, IndexError, AttributeError, ValueError):
+                raise Damaged(part, f"expected {self.expected}") from None
+
+    def _understand(self, content: Any, part: Part) -> None:
+        if not isinstance(content, dict) or "annotations" not in content:  # the records alone, or one
+            content = {"annotations": [content] if isinstance(content, dict) else content}
+        self._records = {
+            str(r.get("frame_dir", r.get("filename")) or n): r for n, r in enumerate(content["annotations"])
+        }
+        if len(self._records) < len(content["annotations"]):
+            raise Damaged(part, "two of its annotations have the same name")
+        *_, joints, channels = next(iter(self._records.values()))["keypoint"].shape
+        self.planar = channels == 2
+        self.settle_layout(joints, part, {(17, 2): COCO, (25, 3): NTU}.get((joints, channels)))
+        labels = {id: int(record.get("label", -1)) for id, record in self._records.items()}
+        count = min(max(labels.values()) + 1, MAX_CLASSES)
+        is_ntu = all(ntu.NAME.fullmatch(f"{id}.skeleton") and int(id[-3:]) == label + 1 for id, label in labels.items())
+        self.classes = ntu.Ntu120.classes[:count] if is_ntu and count <= 120 else tuple(map(str, range(count)))
+        self._sides: dict[str, dict[str, str]] = {}
+        for name, ids in content.get("split", {}).items():
+            # xsub_train, train1 and train
+            if found := re.fullmatch(rf"(?:(.+)_)?({'|'.join(SIDES)})(\d*)", name.lower()):
+                split = "_".join(filter(None, [found[1], found[3] and f"split{found[3]}"])) or "default"
+                for id in map(str, ids):
+                    if self._sides.setdefault(id, {}).setdefault(split, SIDES[found[2]]) != SIDES[found[2]]:
+                        raise Damaged(part, f"{id} is on two sides of the split {split}")
+
+    def read(self, part: Part) -> Iterator[Recording]:
+        for id, record in self._records.items():
+            label = int(record.get("label", -1))
+            name = self.classes[label] if 0 <= label < len(self.classes) else None
+            subject = found[0] if (found := re.search(r"(?<=^S\d{3}C\d{3})P\d{3}", id)) else None
+            yield Recording(id, self._pieces(record, f"{part}, clip {id}"), name, self._sides.get(id, {}), subject)
+
+    def _pieces(self, record: dict[str, Any], where: str) -> Iterator[Piece]:
+        try:
+            points = np.asarray(record["keypoint"], np.float32)
+            if points.ndim != 4 or points.shape[2:] != (len(self.layout.joints), 2 if self.planar else 3):
+                raise Damaged(where, f"its keypoint has the shape {points.shape}, and the others are {self.layout}")
+            if "keypoint_score" in record:
+                points = np.concatenate([points, np.asarray(record["keypoint_score"], np.float32)[..., None]], axis=-1)
+            # A crowd scene has a slot for everyone in it, ordered by confidence in each frame.
+            points = cleaned(points[:MAX_PEOPLE], self.planar, where)
+            if self.planar and "img_shape" in record:
+                _to_unit_range(points, *np.asarray(record["img_shape"], np.float32)[:2])
+        except (KeyError, TypeError, ValueError) as error:
+            raise Damaged(where, f"its keypoint, keypoint_score or img_shape cannot be read ({error})") from None
+        yield Piece.starting(0, points)
+
+
+def _to_unit_range(points: Points, height: float, width: float) -> None:
+    """The longer side becomes −1…1. Both axes shrink alike, so that a pose keeps its shape."""
+    if not min(height, width) > 0:
+        raise ValueError("the image has no size")
+    points[..., :2] = (points[..., :2] - (width / 2, height / 2)) / (max(height, width) / 2)

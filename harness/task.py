@@ -1,0 +1,39 @@
+"""What a network needs to know of its data."""
+
+from pydantic import BaseModel, ConfigDict
+
+from harness.config import Recipe
+from harness.errors import HarnessError
+from harness.skeleton import Layout
+
+
+class Task(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    layout: Layout
+    classes: tuple[str, ...]
+    bodies: int  # M
+    channels: int = 3  # C
+    planar: bool = False  # whether the channels are x, y and confidence, not x, y and z
+    span: float | None = None  # of a typical pose, in the data's units
+
+    def __str__(self) -> str:
+        return f"{self.layout} in {'2D' if self.planar else '3D'}"
+
+    def normalisation(self, recipe: Recipe) -> str:
+        """2D coordinates depend on the camera's resolution and distance, which a model should not."""
+        asked = recipe.data.normalise
+        return ("size" if self.planar else "none") if asked == "auto" else asked
+
+    def require_suitable(self, recipe: Recipe) -> None:
+        if recipe.data.normalise == "view" and (self.planar or not self.layout.torso()):
+            raise HarnessError(
+                f"data.normalise=view needs 3D data with shoulders and hips, and this is {self}. "
+                "Name `shoulders` and `hips` in the layout, or use data.normalise=size."
+            )
+        if recipe.data.preprocessing != "harness" and (self.planar or recipe.data.normalise not in ("auto", "none")):
+            raise HarnessError(f"data.preprocessing={recipe.data.preprocessing} is for 3D data without data.normalise.")
+
+    def require_same_skeleton(self, layout: Layout, planar: bool, data: object, model: object) -> None:
+        if not self.layout.matches(layout) or planar != self.planar:
+            raise HarnessError(f"{data} is {layout} in {'2D' if planar else '3D'}, and {model} is for {self}.")
