@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import accuracy, preparation, studies, training
+from benchmarks import accuracy, own_data, preparation, studies, training
 from benchmarks.bench import Bench, print_rows
 from harness.machine import usable_cores
 
 WITH_PEER = (training.training, training.two_people, training.evaluation, preparation.preparation, studies.full_grid)
 ALONE = (training.models, training.sharing, studies.tune, studies.commands, accuracy.accuracy)
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in WITH_PEER + ALONE}
+OWN_DATA = (own_data.reading, own_data.predicting)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in WITH_PEER + ALONE + OWN_DATA}
 
 
 def main(

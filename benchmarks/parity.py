@@ -11,7 +11,6 @@ from harness.config import GpuSpeedup, Recipe
 from harness.data.batches import Batches
 from harness.data.cache import Decoded
 from harness.data.store import Store
-from harness.task import Task
 from harness.training.learner import Learner
 
 CHEAP: tuple[GpuSpeedup, ...] = ("resident_data", "fused_optimizer")
@@ -46,8 +45,7 @@ def disagreement(store: Store, device: torch.device, speedups: Collection[GpuSpe
         batches = Batches(
             Decoded(store.folder, store.manifest.fingerprint), recipe, device, resident="resident_data" in speedups
         )
-        task = Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=batches.slots)
-        learner = Learner(recipe, task, [0.5], device, speedups)
+        learner = Learner(recipe, batches.task, [0.5], device, speedups)
         initial = weights(learner)
         for step, group in enumerate(2 * list(batches.groups(store.rows("xsub", "train")[:64], None, epoch=1))):
             learner.step(group, step, lr=LR * (1 + step))

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 import torch
 
-from harness.artifacts import Record
+from harness.artifacts import Order, Record
 from harness.machine import keep_freed_memory
-from harness.training import checkpoint
+from harness.training.checkpoint import Checkpoints
 from harness.training.loop import Run
 
 
@@ -40,7 +40,7 @@ def overhead(run: Run) -> dict[str, float]:
     for _ in run.batches.groups(run.train_rows, None, epoch=2):
         pass
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        checkpoint.save(Path(folder, "checkpoint.pt"), run.learner, history)
+        Checkpoints(Order(trial=run.trial, output=Path(folder)), run.learner).save(history)
     return {"seconds": time.perf_counter() - started}
 
 

@@ -16,11 +16,10 @@ FILE = "model.safetensors"
 class Card(NamedTuple):
     recipe: Recipe
     task: Task
-    data: str = ""  # the fingerprint of the store that it was trained on
 
     def metadata(self) -> dict[str, str]:
         texts = {"recipe": self.recipe.model_dump_json(), "task": self.task.model_dump_json()}
-        return {"harness.version": str(VERSION), "data": self.data} | texts
+        return {"harness.version": str(VERSION)} | texts
 
 
 def model_file(given: Location) -> Location:
@@ -38,7 +37,7 @@ def read_card(content: bytes, path: Location) -> Card:
         metadata = json.loads(content[8 : 8 + length])["__metadata__"]
         require_known_version(str(path), int(metadata["harness.version"]), VERSION)
         recipe, task = Recipe.model_validate_json(metadata["recipe"]), Task.model_validate_json(metadata["task"])
-        return Card(recipe, task, metadata.get("data", ""))
+        return Card(recipe, task)
     except (struct.error, ValueError, KeyError, TypeError):
         raise HarnessError(
             f"{path} is not a model that harness saved. For a checkpoint of CTR-GCN, see `harness convert --help`."

@@ -102,6 +102,9 @@ class Model(Settings):
             raise ValueError(f"unknown model '{name}'. {suggest(name, SWITCHED_ON)} Or name your own: module:Class")
         return ":".join(path.groups()) if path else name
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.width))  # `options` has none
+
     @property
     def is_custom(self) -> bool:
         return ":" in self.name

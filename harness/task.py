@@ -16,6 +16,7 @@ class Task(BaseModel):
     channels: int = 3  # C
     planar: bool = False  # whether the channels are x, y and confidence, not x, y and z
     span: float | None = None  # of a typical pose, in the data's units
+    fingerprint: str = ""  # of the store
 
     def __str__(self) -> str:
         return f"{self.layout} in {'2D' if self.planar else '3D'}"

@@ -27,6 +27,18 @@ TINY = {
     "model": {"width": 4},
     "train": {"epochs": 1, "warmup_epochs": 0, "lr": 0.02, "batch_size": 48, "accumulate": 1},
 }
+OWN_NETWORK = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, settings, task):
+        super().__init__()
+        inputs, hidden = task.bodies * task.channels * len(task.layout.joints), settings.options.get("hidden", 4)
+        self.layers = nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, len(task.classes)))
+
+    def forward(self, clips):
+        return self.layers(clips.mean(dim=3).flatten(1))
+"""
 
 
 def recipe(changes=None):

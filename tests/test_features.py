@@ -69,3 +69,55 @@ def test_a_late_arrival_is_not_blended_with_the_origin():
     clip[1, :2] = clip[0, 0] = np.nan
     assert set(run([clip], "joint")[0, 1].ravel()) == {0, 4}
     assert not run([clip], "joint_vel").any()
+
+
+def test_a_mirror_swaps_sides():
+    [clip], always = random_clips()[:1], {"augment.mirror": 1, "augment.window": 1}
+    expected = literal(clip[:, :, SBU.mirrored()] * (-1, 1, 1), "bone")
+    np.testing.assert_allclose(run([clip], "bone", draws=(0.5, 0.5, 0), changes=always)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_rotation_about_any_axis_keeps_that_axis_and_all_lengths(axis):
+    clips, changes = random_clips(), {f"augment.rotate_{'xyz'[axis]}": 1, "augment.window": 1}
+    plain, turned = run(clips, "joint"), run(clips, "joint", draws=(0.5, 0.5, 0, 1.0, 1.0, 1.0), changes=changes)
+    np.testing.assert_allclose(turned[..., axis], plain[..., axis], atol=1e-5)
+    cosines = np.delete(plain * turned, axis, -1).sum(axis=-1)
+    np.testing.assert_allclose(cosines, np.cos(1) * np.delete(plain**2, axis, -1).sum(axis=-1), atol=1e-4)
+
+
+def test_view_normalisation_forgets_the_camera():
+    clips, view = random_clips(), {"data.normalise": "view"}
+    turn = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
+    moved = [2.5 * clip @ (turn * np.linalg.det(turn)) + 7 for clip in clips]
+    np.testing.assert_allclose(run(moved, "joint", changes=view), run(clips, "joint", changes=view), atol=1e-3)
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_2d_forgets_the_resolution_and_averages_confidence(stream):
+    clip = np.abs(random_clips()[3])
+    found, confidence = (
+        run([clip], stream, planar=True, draws=(0.9, 0.9, 0), changes={"augment.window": 1}),
+        clip[..., 2],
+    )
+    if "bone" in stream:
+        confidence = (confidence + confidence[..., SBU.parents()]) / 2
+    if "vel" in stream:
+        confidence = (confidence + confidence[:, [*range(1, 20), 19]]) / 2
+    np.testing.assert_allclose(found[0, ..., 2], confidence, atol=1e-5)
+    larger = run([clip * (640, 640, 1) + (9, 9, 0)], stream, planar=True)
+    np.testing.assert_allclose(larger, run([clip], stream, planar=True), atol=1e-4)
+
+
+@pytest.mark.parametrize("dataset", ["ntu60", "ntu120", "ucla"])
+def test_the_official_preprocessing(dataset):
+    clip = np.random.default_rng(0).normal(size=(1, 93, 15, 3))
+    x = clip - clip[0, 0, 1]
+    if dataset == "ucla":
+        low, high = x.min(axis=(0, 1, 2)), x.max(axis=(0, 1, 2))
+        x = (2 * (x - low) / (high - low) - 1)[:, np.linspace(0, 92, 20).astype(int)]
+    else:
+        x = torch.nn.functional.interpolate(torch.tensor(x[:, 2:-2]).flatten(2).mT, 20, mode="linear").mT.numpy()
+    found = run([clip], "joint", changes={"data.preprocessing": f"ctrgcn_{dataset}"})[0]
+    np.testing.assert_allclose(found[0], x.reshape(20, 15, 3), atol=1e-4)
+    assert dataset == "ucla" or np.array_equal(found[1], found[0] * (dataset == "ntu120"))

@@ -168,7 +168,7 @@ class Store:
         return len(self.rows(split, "train")), len(self.rows(split, "test"))
 
     def task(self) -> Task:
-        facts = self.manifest.model_dump(include={"layout", "classes", "planar", "span"})
+        facts = self.manifest.model_dump(include={"layout", "classes", "planar", "span", "fingerprint"})
         return Task.model_validate(facts | {"bodies": self.column("bodies").max()})
 
     def duplicates_across(self, split: str) -> list[tuple[str, str]]:

@@ -16,7 +16,7 @@ def evaluate(model: Recogniser, store: Store, split: str | None) -> Scores:
     """The labels are the model's class indices. Without `split`, it is the store's only one, or the model's own."""
     manifest, trained = store.manifest, model.models[0]
     model.task.require_same_skeleton(manifest.layout, manifest.planar, store.folder, "the model")
-    own_data, own_split = trained.data == manifest.fingerprint, trained.recipe.data.split
+    own_data, own_split = model.task.fingerprint == manifest.fingerprint, trained.recipe.data.split
     split = split or (own_split if own_data else next(iter(manifest.splits)) if len(manifest.splits) == 1 else "")
     if split not in manifest.splits:
         cause = f"has no split '{split}'" if split else "has several splits, so name one with --split"

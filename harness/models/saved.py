@@ -18,12 +18,11 @@ class SavedModel(NamedTuple):
     network: nn.Module
     recipe: Recipe
     task: Task
-    data: str = ""  # the fingerprint of the store that it was trained on
 
 
 def save(model: SavedModel, path: Location) -> None:
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.network.state_dict().items()}
-    write_bytes(path, safetensors.torch.save(weights, Card(*model[1:]).metadata()))
+    write_bytes(path, safetensors.torch.save(weights, Card(model.recipe, model.task).metadata()))
 
 
 def load(path: Location | str, network: str | None = None) -> SavedModel:

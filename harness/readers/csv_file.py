@@ -100,7 +100,9 @@ def read_blocks(path: Path, header: Header, wanted: list[int], column_names: lis
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=BLOCK_BYTES, skip_rows=header.line, column_names=names
             ),
-            pyarrow.csv.ParseOptions(header.delimiter, ignore_empty_lines=False, invalid_row_handler=on_ragged),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.delimiter, ignore_empty_lines=False, invalid_row_handler=on_ragged
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
         ):
             lines = header.line + 1 + done + np.arange(len(batch))

@@ -30,7 +30,7 @@ class OwnReader(Reader):
     splits = {"default": None}
     classes: tuple[str, ...] = ()  # or all their names, where a format numbers them
 
-    def __init__(self, source: str, options: Options = Options()) -> None:
+    def __init__(self, source: str, options: Options) -> None:
         self.people = options.people or self.people
         super().__init__(source, options)
 

@@ -37,7 +37,7 @@ def require_fits(cell: Cell, store: Store, lender: Lender) -> None:
     if start := cell.recipe.model.init:
         card, (dataset, split) = lender.card(start), cell.key.benchmark
         card.task.require_same_skeleton(store.manifest.layout, store.manifest.planar, dataset, f"model.init, {start},")
-        if card.data == store.manifest.fingerprint and card.recipe.data.split != split:
+        if card.task.fingerprint == store.manifest.fingerprint and card.recipe.data.split != split:
             raise HarnessError(
                 f"model.init: {start} was trained on the split {card.recipe.data.split} of this same data, so it has "
                 f"seen test clips of {split}. Start from a model of this split, or of other data."

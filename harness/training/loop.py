@@ -145,8 +145,7 @@ class Run:
                     raise self._diverged("The final scores are not finite")
                 scores.save(folder / self.trial.scores_file(decay, side))
             recipe = self.trial.recipe.changed({"train.ema": decay})
-            model = saved.SavedModel(network, recipe, self.task, self.trial.fingerprint)
-            saved.save(model, folder / self.trial.weights_file(decay))
+            saved.save(saved.SavedModel(network, recipe, self.task), folder / self.trial.weights_file(decay))
 
     def record(self, history: list[Epoch], code: str) -> Record:
         on_gpu, threads = self.device.type == "cuda", torch.get_num_threads()

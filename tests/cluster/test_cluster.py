@@ -10,7 +10,7 @@ import pytest
 from harness.artifacts import Inventory
 from tests.cluster.lab import ADDRESS, BUCKET, DISK, SHARED
 from tests.cluster.studies import STUDY, fetched, has_whole_curves, running, status, write_study
-from tests.helpers import result_rows, until, weights
+from tests.helpers import OWN_NETWORK, result_rows, until, weights
 
 EPOCHS = 6
 FAKE = {"HARNESS_FAKE_GPUS": "1"}
@@ -84,6 +84,11 @@ def test_ray_job_submit_on_a_shared_folder(lab, head, workers, undisturbed):
     assert "would be deleted" in submit("results/lost").wait(code=1).stdout
     assert "2 suitable nodes" in submit(SHARED / "job").wait().stdout
     assert weights(lab.shared / "job") == undisturbed
+
+
+def test_a_users_network_is_sent_to_the_workers(head, workers):
+    (head.disk / "my_net.py").write_text(OWN_NETWORK)
+    assert launch(head, SHARED / "own", "model.name=my_net:Net", "train.epochs=1", "--json").json()["trained"] == 4
 
 
 @pytest.mark.parametrize(("share", "each"), [(1, 1), (0.5, 2)])
