@@ -25,5 +25,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-with-extras: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[cloud,dashboards,onnx,search,dev]'
+	$(BIN)/pip install --editable '.[cloud,dashboards,onnx,search,timm,dev]'
 	touch $@ .venv/.installed

@@ -1,8 +1,9 @@
-"""The commands for users' own data and trained models, each as a whole command at a usual size and ten times it."""
+"""Users' own data and trained models, as whole commands at a usual size and, beside it, ten times that."""
 
 import functools
 import json
 import pickle
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,9 +28,13 @@ def _clips(count: int, joints: int) -> dict[str, np.ndarray]:
 
 
 def _source(bench: Bench, format: str, count: int) -> Path:
-    path = bench.folder / f"{format}{count}"
-    if path.exists():
-        return path
+    """Written by a process of its own, since a command's peak memory would count from that of this one."""
+    if not (path := bench.folder / f"{format}{count}").exists():
+        bench.python("-m", "benchmarks.own_data", path, format, count)
+    return path
+
+
+def _write_source(path: Path, format: str, count: int) -> None:
     path.mkdir()
     clips = _clips(count, 18 if format == "kinetics" else 25)
     match format:
@@ -45,7 +50,6 @@ def _source(bench: Bench, format: str, count: int) -> Path:
             write = own_files.write_kinetics if format == "kinetics" else own_files.write_openpose
             for id, points in clips.items():
                 write(path / "clap" / f"{id}.json", points.swapaxes(0, 1))
-    return path
 
 
 def _cost(bench: Bench, *arguments: object) -> Figures:
@@ -71,7 +75,6 @@ def _store(bench: Bench, count: int) -> Path:
 
 
 def reading(bench: Bench) -> Iterator[Row]:
-    """The second column is for ten times as many clips."""
     for format, count in {
         "csv": 1000,
         "npy": 1000,
@@ -109,7 +112,7 @@ def _scores(bench: Bench, clips: int) -> list[object]:
 
 
 def predicting(bench: Bench) -> Iterator[Row]:
-    """With four fused streams as `harness init` sizes them for 1,000 clips. The second column is for ten times the input."""
+    """With four fused streams as `harness init` sizes them for 100 clips."""
     study = bench.new_output() / "small.yaml"
     bench.python("-m", "harness", "init", _store(bench, 100), "--out", study)
     bench.python("-m", "harness.launch", study, "train.epochs=1", "--serial")
@@ -122,3 +125,7 @@ def predicting(bench: Bench) -> Iterator[Row]:
     yield _row(bench, "`export`", ["export", study, bench.folder / "small.onnx"])
     speeds = json.loads(bench.python("-m", "benchmarks.serving", study, bench.folder / "small.onnx").stdout)
     yield from (Row(name, f"{milliseconds:.1f} ms a clip") for name, milliseconds in speeds.items())
+
+
+if __name__ == "__main__":
+    _write_source(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

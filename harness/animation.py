@@ -15,8 +15,7 @@ COLOURS = ["#ffffff", "#333333", "#0b5394", "#6fa8dc", "#b45f06", "#f6b26b", "#3
 
 
 def animate(points: Points, layout: Layout, planar: bool, title: str, fps: float) -> bytes:
-    up = "xyz".index(layout.up[-1])
-    up, sign = (1, -1) if planar and up == 2 else (up, -1 if layout.up.startswith("-") else 1)
+    up, sign = layout.front_view(planar)[1], -1 if layout.up.startswith("-") else 1
     across = [axis for axis in range(2 if planar else 3) if axis != up]
     axes = points[..., [*across, up]] * [*[1] * len(across), -sign]  # an image's y points down
     low, high = np.nanmin(axes, axis=(0, 1, 2)), np.nanmax(axes, axis=(0, 1, 2))

@@ -24,12 +24,15 @@ from harness.files import Location, files_in, move_folder, remove_tree, write_te
 VERSION = 1
 RECORD = "trial.json"
 MIXED_CODE = "mixed"  # the fingerprint of a trial that one version of the code began and another continued
-TRAINING_CODE = ("config.py", "skeleton.py", "features", "data/batches.py", "kernels", "models", "training")
+TRAINING_CODE = ("config.py", "skeleton.py", "task.py", "features", "data/batches.py", "kernels", "models", "training")
 
 # Settings that count towards a trial's identity only where they differ from these values.
 UNCOUNTED = [
     ("data.normalise", "auto"), ("data.preprocessing", "harness"), ("model.options", {}), ("model.init", None),
     ("augment.rotate_x", 0), ("augment.rotate_y", 0), ("augment.rotate_z", 0), ("augment.mirror", 0),
+    ("model.partition", "spatial"), ("model.edge_importance", True), ("model.heatmaps", None),
+    ("model.image_size", None), ("model.image_network", "resnet18"), ("model.pretrained", False),
+    ("train.optimizer", "sgd"), ("train.clip_gradients", 0),
 ]  # fmt: skip
 
 Side = Literal["test", "validation"]
@@ -138,6 +141,7 @@ class Record(BaseModel):
     code: str
     train_clips: int
     parameters: int
+    flops: int | None = None  # for one clip
     environment: dict[str, str]
     history: list[Epoch]
 

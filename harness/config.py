@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from harness.catalogue import ADAMW, CTR_GCN_FAMILY, HIGHEST_ADAMW_LR, KINDS, SWITCHES
 from harness.errors import suggest
 
 Stream = Literal["joint", "joint_vel", "bone", "bone_vel"]
@@ -13,13 +14,6 @@ Precision = Literal["auto", "bf16", "fp16", "fp32"]
 GpuSpeedup = Literal["resident_data", "fused_optimizer", "cuda_graphs", "compile"]
 Angle = Annotated[float, Field(ge=0, le=3.1416)]  # radians either way
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-
-SWITCHES = ("ssre", "mra", "mja", "mcr")
-SWITCHED_ON: dict[str, set[str]] = {
-    "ctr_gcn": set(),
-    "te_stgcn": {"ssre", "mra"},
-    "ma_stgcn": {"ssre", "mra", "mja", "mcr"},
-}
 
 
 class Settings(BaseModel):
@@ -93,13 +87,21 @@ class Model(Settings):
     descriptor: Literal["energy", "mean"] = "energy"
     norm: Literal["auto", "batch", "group"] = "auto"
     absent_bodies: Literal["skip", "pad"] = "skip"
+    partition: Literal["uniform", "distance", "spatial"] = "spatial"
+    edge_importance: bool = True
+    heatmaps: Literal["joint", "limb"] | None = None  # by the stream, unless it is set
+    image_size: int | None = Field(default=None, ge=8, le=1024)
+    image_network: str = Field(
+        default="resnet18", pattern=r"^[\w.]+$"
+    )  # never an address, since a saved model names it
+    pretrained: bool = False
 
     @field_validator("name")
     @classmethod
     def _is_known(cls, name: str) -> str:
         path = re.fullmatch(r"((?:[^\W\d]\w*\.)*[^\W\d]\w*)[:.]([^\W\d]\w*)", name)
-        if name not in SWITCHED_ON and not path:
-            raise ValueError(f"unknown model '{name}'. {suggest(name, SWITCHED_ON)} Or name your own: module:Class")
+        if name not in KINDS and not path:
+            raise ValueError(f"unknown model '{name}'. {suggest(name, KINDS)} Or name your own: module:Class")
         return ":".join(path.groups()) if path else name
 
     def __hash__(self) -> int:
@@ -110,39 +112,58 @@ class Model(Settings):
         return ":" in self.name
 
     def resolved(self, stream: Stream) -> Self:
-        """The same network with every choice spelt out, so that equal networks compare equal."""
+        """With every choice spelt out and none that it lacks, so that equal networks compare equal."""
         if self.is_custom:
             return self
         if self.options:
             raise ValueError(f"model.options is for your own network, and {self.name} takes none")
-        chosen = {switch: getattr(self, switch) for switch in SWITCHES}
-        on = {switch for switch in SWITCHED_ON[self.name] if chosen[switch] is None}
+        has, chosen = KINDS[self.name].settings, {switch: getattr(self, switch) for switch in SWITCHES}
+        if lacking := [switch for switch in SWITCHES if chosen[switch] and switch not in has]:
+            raise ValueError(f"model.{lacking[0]}: {self.name} has no such module")
+        if self.name == "pose_c3d" and stream.endswith("_vel"):
+            raise ValueError(f"pose_c3d draws joints or limbs, so its data.stream is joint or bone, not {stream}")
+        on = {switch for switch in CTR_GCN_FAMILY.get(self.name, ()) if chosen[switch] is None}
         on |= {switch for switch in SWITCHES if chosen[switch]}
-        paper_norm = "group" if stream.startswith("joint") and self.name != "ctr_gcn" else "batch"
-        return self.model_copy(
-            update={switch: switch in on for switch in SWITCHES}
-            | {
-                "name": next(name for name, switches in SWITCHED_ON.items() if on <= switches),
-                "norm": paper_norm if self.norm == "auto" else self.norm,
-                "mcr_mode": self.mcr_mode if "mcr" in on else "subsequent",
-                "descriptor": self.descriptor if on & {"mja", "mcr"} else "energy",
-            }
+        paper_norm = "group" if stream.startswith("joint") and CTR_GCN_FAMILY.get(self.name) else "batch"
+        settings = self.model_dump() | {
+            "norm": paper_norm if self.norm == "auto" else self.norm,
+            "mcr_mode": self.mcr_mode if "mcr" in on else "subsequent",
+            "descriptor": self.descriptor if on & {"mja", "mcr"} else "energy",
+            "heatmaps": self.heatmaps or ("limb" if stream == "bone" else "joint"),
+        }
+        smallest = next(name for name, switches in CTR_GCN_FAMILY.items() if on <= switches)
+        return self.model_validate(
+            {"drop_path": 0}
+            | {key: settings[key] for key in ("width", "init", *has)}
+            | {switch: switch in on for switch in SWITCHES}
+            | {"name": smallest if self.name in CTR_GCN_FAMILY else self.name}
         )
 
 
 class Train(Settings):
     epochs: int = Field(default=90, ge=1, le=100_000)
     warmup_epochs: int = Field(default=5, ge=0)
+    optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: float = Field(default=0.1, gt=0)
     final_lr: float = Field(default=1e-4, ge=0)
     momentum: float = Field(default=0.9, gt=0, lt=1)
     weight_decay: float = Field(default=4e-4, ge=0)
+    clip_gradients: float = Field(default=0.0, ge=0)  # their largest norm; 0 for no limit
     batch_size: int = Field(default=16, ge=1)
     accumulate: int = Field(default=2, ge=1)
     ema: float = Field(default=0.999, ge=0, lt=1)
     ema_warmup: bool = True
     precision: Precision = "auto"
     seed: Seed = 0
+
+    def resolved(self, model: str) -> Self:
+        """What is not set follows the model, or else the optimiser that has been set."""
+        given, usual = self.model_dump(exclude_unset=True), KINDS[model].train if model in KINDS else {}
+        own = usual.get("optimizer", "sgd")
+        optimizer = given.get("optimizer", "sgd" if given.get("lr", 0) > HIGHEST_ADAMW_LR else own)
+        if optimizer != own:
+            usual = {"clip_gradients": usual.get("clip_gradients", 0)} | (ADAMW if optimizer == "adamw" else {})
+        return self.model_validate(self.model_dump() | usual | given)
 
     def steps_per_epoch(self, clips: int) -> int:
         """Optimiser steps. A short last group is left out, unless it is the only one."""
@@ -163,7 +184,8 @@ class Recipe(Settings):
     train: Train = Train()
 
     def resolved(self) -> Self:
-        return self.model_copy(update={"model": self.model.resolved(self.data.stream)})
+        model = self.model.resolved(self.data.stream)
+        return self.model_copy(update={"model": model, "train": self.train.resolved(model.name)})
 
     def flat(self) -> dict[str, Any]:
         """The settings by dotted key."""
@@ -172,10 +194,10 @@ class Recipe(Settings):
 
     def changed(self, changes: dict[str, Any]) -> Self:
         """A validated copy with the given dotted keys set."""
-        sections = self.model_dump()
+        known, sections = self.model_dump(), self.model_dump(exclude_unset=True)
         for dotted, value in changes.items():
             section, _, key = dotted.partition(".")
-            if key not in sections.get(section, ()):
+            if key not in known.get(section, ()):
                 raise ValueError(f"unknown key '{dotted}'. {suggest(dotted, self.flat())}")
-            sections[section][key] = value
+            sections.setdefault(section, {})[key] = value
         return self.model_validate(sections)

@@ -7,6 +7,9 @@ import numpy as np
 from harness.errors import HarnessError
 from harness.scores import Scores
 
+EM_STEPS = 300
+PRIOR_CLIPS = 10  # that the usual weights count for
+
 
 def fuse(
     streams: Sequence[Scores], weights: Sequence[float], logits: bool = False, names: Sequence[str] = ()
@@ -26,6 +29,17 @@ def fuse(
     else:
         fused = np.average(stacked, axis=0, weights=weights)
     return Scores(ordered[0].ids, ordered[0].labels, fused.astype(np.float32))
+
+
+def fit_weights(held_out: Sequence[Scores], usual: Sequence[float]) -> list[float]:
+    """The mixture that makes the true classes most likely, by EM. On few clips it stays near the usual weights."""
+    ordered = [scores.sorted_by_id() for scores in held_out]
+    truth = np.array([s.probabilities[np.arange(len(s.ids)), s.labels] for s in ordered], np.float64).clip(min=1e-12)
+    weights = prior = np.array(usual) / sum(usual)
+    for _ in range(EM_STEPS):
+        credit = weights[:, None] * truth / (weights @ truth)
+        weights = (credit.sum(axis=1) + PRIOR_CLIPS * prior) / (truth.shape[1] + PRIOR_CLIPS)
+    return weights.round(4).tolist()
 
 
 def _require_same_clips(first: Scores, other: Scores, names: tuple[str, str]) -> None:

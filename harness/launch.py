@@ -56,7 +56,7 @@ def launch(
         if dry_run or estimate:
             preview(plan, old_code, site if estimate else None, as_json)
         else:
-            run(plan, old_code, site, as_json)
+            run(plan, config, old_code, site, as_json)
 
 
 def require_at_most_one(options: dict[str, object]) -> None:
@@ -104,17 +104,19 @@ def estimated(state: "State", site: "Site") -> "Estimate":
     return estimate(Allocation(state, this_machine(state.plan.study), site.serial), timed)
 
 
-def run(plan: "Plan", old_code: "OldCode | None", site: "Site", as_json: bool) -> None:
-    from harness.cli.studies import show_results
+def run(plan: "Plan", config: Path, old_code: "OldCode | None", site: "Site", as_json: bool) -> None:
+    from harness.cli.results import show_results
     from harness.locks import sole_writer
     from harness.report import write_report
-    from harness.study.checks import plan_notes, require_lasting
-    from harness.study.datasets import locate
+    from harness.report.findings import Findings
+    from harness.study.checks import require_lasting
+    from harness.study.datasets import locate_all
+    from harness.study.outline import Outliner
     from harness.study.progress import close_last_status, publishing
     from harness.study.state import State
 
     require_lasting(plan.study.output)
-    datasets = {name: locate(plan.study, name) for name in plan.datasets}
+    datasets = locate_all(plan.study, plan.datasets)
     with sole_writer(plan.study.output), site.connected():
         close_last_status(plan.study.output)
         if not all(dataset.store for dataset in datasets.values()):
@@ -122,18 +124,21 @@ def run(plan: "Plan", old_code: "OldCode | None", site: "Site", as_json: bool) -
         state = State(plan, {name: dataset.prepared() for name, dataset in datasets.items()}, old_code)
         if question := old_code_question(state):
             raise HarnessError(question)
-        for note in plan_notes(plan, state.stores):
+        outliner = Outliner(state, config)
+        for note in outliner.notes:
             say(f"Note: {note}", style="yellow")
         say(f"{len(plan.cells)} cells, {len(plan.trainings)} trainings, {len(state.pending())} to train")
         if state.pending():
             site.check(state)
         agenda = site.agenda(state)
+        agenda.on_settled = outliner.refresh
         with publishing(state.output, agenda.status):
             if state.pending():
+                outliner.refresh()
                 site.run(agenda)
-            results = write_report(state, failures := agenda.failures())
+            write_report(findings := Findings(state.output, outliner.write(failures := agenda.failures())))
             site.conclude(state)
-    show_results(state, results, agenda.trained, failures, as_json)
+    show_results(findings, plan.study.output, as_json, agenda.trained)
     if pending := len(state.pending()):
         causes = "".join(f"\n  {label}: {cause}" for label, cause in failures.items())
         waiting = sum(progress.state == "waiting" for progress in agenda.trainings.values())

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import tempfile
 from pathlib import Path
 from typing import IO
@@ -24,6 +25,12 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     """In bytes."""
     return min([psutil.virtual_memory().available, *_cgroup_limit("memory.max")])
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return named[1] if named else f"{platform.machine()} CPU"
 
 
 def cache_folder() -> Path:

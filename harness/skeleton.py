@@ -121,6 +121,23 @@ class Layout(Settings):
         tips = same_chain & (degree == 1)
         return np.where(tips.any(axis=1), tips.argmax(axis=1), -1)
 
+    def chain(self) -> list[int]:
+        """The joints in an order that walks down each limb in turn."""
+        parents = self.parents()
+
+        def path(joint: int) -> list[int]:
+            joints = [joint]
+            while parents[joints[-1]] != joints[-1]:
+                joints.append(parents[joints[-1]])
+            return joints[::-1]
+
+        return sorted(range(len(parents)), key=path)
+
+    def front_view(self, planar: bool) -> tuple[int, int]:
+        """The axes that run across and up a picture of the pose."""
+        up = 1 if planar and self.up[-1] == "z" else "xyz".index(self.up[-1])
+        return int(up == 0), up
+
     def _inward(self) -> NDArray[np.bool_]:
         """[parent, child] is true."""
         count = len(self.joints)

@@ -26,6 +26,10 @@ class Task(BaseModel):
         asked = recipe.data.normalise
         return ("size" if self.planar else "none") if asked == "auto" else asked
 
+    def layout_after(self, recipe: Recipe) -> Layout:
+        """View normalisation turns the body upright along y."""
+        return self.layout.model_copy(update={"up": "y"}) if recipe.data.normalise == "view" else self.layout
+
     def require_suitable(self, recipe: Recipe) -> None:
         if recipe.data.normalise == "view" and (self.planar or not self.layout.torso()):
             raise HarnessError(

@@ -1,13 +1,8 @@
-"""How a study's plan and results are shown."""
-
-from dataclasses import asdict
+"""How a study's plan is shown."""
 
 from harness.artifacts import decay_label
 from harness.cli.conventions import print_json
 from harness.cli.tables import print_table
-from harness.report.notes import stamps
-from harness.report.results import Result
-from harness.report.tables import tables
 from harness.study.estimate import Estimate
 from harness.study.state import State
 from harness.terminal import stdout
@@ -63,17 +58,3 @@ def show_plan(state: State, estimate: Estimate | None, as_json: bool) -> None:
 
 def _duration(hours: float) -> str:
     return f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.1f} min"
-
-
-def show_results(state: State, results: list[Result], trained: int, failures: dict[str, str], as_json: bool) -> None:
-    report = state.plan.study.output / "report.md"
-    if as_json:
-        outcome = {"trained": trained, "failed": failures, "report": str(report)}
-        print_json(_counts(state) | outcome | {"results": [asdict(result) for result in results]})
-        return
-    for table in tables(results):
-        print_table(f"{table.experiment}, on {table.benchmarks}", table.header, table.rows, table.labels)
-    stdout.print()
-    for stamp in stamps(state):
-        stdout.print(stamp, style="yellow", soft_wrap=True)
-    stdout.print(f"Report: {report}", soft_wrap=True)

@@ -67,6 +67,14 @@ class Batches:
         clips = self.features(raw, self._send(frames.ravel()), augmentation)
         return Batch(clips, self._send(np.flatnonzero(exists[:, :, 0])), self._send(self.labels[rows]))
 
+    def typical_pose(self, rows: Rows) -> NDArray[np.float32]:
+        """(V, C): of the first person halfway through these clips, the whole pose that is nearest to the others."""
+        poses = self.points[torch.from_numpy(self.starts[rows] + self.frames[rows] // 2)].cpu()
+        seen = poses[..., 0].isfinite().sum(dim=1)
+        centred = (poses - poses.nanmean(dim=1, keepdim=True)).nan_to_num().flatten(1)
+        remoteness = torch.cdist(centred, centred).sum(dim=1).masked_fill(seen < seen.max(), torch.inf)
+        return poses[remoteness.argmin()].numpy()
+
     def _send(self, array: Tensor | NDArray[np.generic]) -> Tensor:
         """From pinned memory, a copy to a GPU does not wait for the work queued there."""
         tensor = torch.as_tensor(array)

@@ -31,8 +31,8 @@ class Features:
         layout, self.data, self.augment, self.planar = task.layout, recipe.data, recipe.augment, task.planar
         self.normalise = task.normalisation(recipe)
         self.centre, self.torso = layout.index(layout.centre), layout.torso()
-        # View normalisation turns the body upright along y.
-        self.up = 1 if self.normalise == "view" else "xyz".index(layout.up[-1])
+        self.up = "xyz".index(task.layout_after(recipe).up[-1])
+        self.drawn = recipe.model.name == "pose_c3d"  # which makes limbs of the joints itself
         self.parents = torch.tensor(layout.parents(), device=device)
         self.mirrored = torch.tensor(layout.mirrored(), device=device)
 
@@ -47,9 +47,10 @@ class Features:
             x, confidence = official.sampled(raw, lengths, ticks, self.data.preprocessing), None
         if draws is not None:
             x, confidence = self._augmented(x, confidence, draws)
-        x = steps.to_stream(x, self.data.stream, self.parents)
+        stream = "joint" if self.drawn else self.data.stream
+        x = steps.to_stream(x + 1 if self.drawn else x, stream, self.parents)  # at 0, the centre would count as missing
         if confidence is not None:
-            x = torch.cat([x[..., :2], steps.confidence_of_stream(confidence, self.data.stream, self.parents)], dim=-1)
+            x = torch.cat([x[..., :2], steps.confidence_of_stream(confidence, stream, self.parents)], dim=-1)
         return torch.where(x.isnan(), 0, x).permute(0, 1, 4, 2, 3)
 
     def _sampled(self, raw: Tensor, positions: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -11,7 +11,7 @@ from harness.config import Recipe, Stream
 from harness.errors import Damaged
 from harness.layouts import NTU, UCLA
 from harness.models import build
-from harness.models.ctr_gcn import WIDTHS
+from harness.models.backbone import WIDTHS
 from harness.models.saved import SavedModel
 from harness.readers.ntu import Ntu120
 from harness.readers.ucla import Ucla

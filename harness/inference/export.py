@@ -58,7 +58,10 @@ def export(model: Recogniser, path: Location) -> float:
     """
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise HarnessError("Export needs the ONNX libraries: pip install onnx onnxruntime onnxscript")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    import onnxscript.optimizer
+
+    for chatty in ("onnxscript", "onnx_ir", "torch.onnx"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     example = torch.from_numpy(_probes(model, clips=3, frames=7))
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), _naming_what_cannot_be_exported():
         program = torch.onnx.export(
@@ -67,10 +70,12 @@ def export(model: Recogniser, path: Location) -> float:
             input_names=["points"],
             output_names=["probabilities"],
             dynamic_shapes=({0: "clips", 2: "frames"},),
-            optimize=False,  # onnxruntime does that as it loads, in a fraction of the time
+            optimize=False,  # its pattern matching is slow, and onnxruntime does the same as it loads
             verbose=False,
         )
     assert program is not None
+    onnxscript.optimizer.fold_constants(program.model)
+    onnxscript.optimizer.remove_unused_nodes(program.model)
     proto, task = program.model_proto, model.task
     for node in proto.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
@@ -80,7 +85,7 @@ def export(model: Recogniser, path: Location) -> float:
     with atomic(path) as partial:
         partial.write_bytes(proto.SerializeToString())
         if not (difference := _difference(model, partial)) <= TOLERANCE:
-            raise HarnessError(f"onnxruntime differs from torch by {difference:.2g}, so {path} was not written.")
+            raise HarnessError(f"onnxruntime differs from torch, so {path} was not written.")
     return difference
 
 
@@ -102,7 +107,11 @@ def _difference(model: Recogniser, path: Path) -> float:
         points = _probes(model, clips, frames)
         [found] = session.run(None, {"points": points})
         expected = [scores for _, scores in model.scored((None, model.clip(clip, "a probe")) for clip in points)]
-        differences.append(np.abs(found - expected).max())
+        # A confident model hides a wrong graph in probabilities of 0 and 1, though not in their logarithms.
+        ours, theirs = (np.log(np.clip(scores, 1e-30, 1)) for scores in (found, expected))
+        differences.append(
+            np.abs(found - expected).max() if np.allclose(ours, theirs, rtol=0.02, atol=0.02) else np.inf
+        )
     return float(np.max(differences))
 
 

@@ -5,11 +5,23 @@ Each body is a task with sums of its own, which are then added in order, so a ke
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 ENABLED = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and os.environ.get("HARNESS_KERNELS") != "0"
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    global ENABLED
+    before, ENABLED = ENABLED, False
+    try:
+        yield
+    finally:
+        ENABLED = before
 
 
 def handle(x: Tensor) -> bool:

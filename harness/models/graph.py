@@ -59,7 +59,14 @@ def aggregate(first: Tensor, second: Tensor, shared: Tensor, expansion: Tensor, 
     """
     if kernels.handle(values):
         return Aggregate.apply(first, second, shared, expansion, values, bias)
-    relation, shared = (first[:, :, :, None] - second[:, :, None]).tanh(), shared[..., None]
-    factor = torch.cat([relation, torch.ones_like(shared), shared], dim=-1).to(values.dtype)
-    topology = torch.einsum("kbuvr,krc->kbuvc", factor, expansion.to(values.dtype))
-    return torch.einsum("kbuvc,btvkc->btuc", topology, values + bias.to(values.dtype)).contiguous()
+    # Matrix products over the last two axes, because onnxruntime's einsum is many times slower.
+    first, second, shared = (
+        first.permute(1, 0, 3, 2),
+        second.permute(1, 0, 3, 2),
+        shared.permute(1, 0, 3, 2)[:, :, None],
+    )
+    relation = (first[..., None, :] - second[..., None]).tanh()
+    factor = torch.cat([relation, torch.ones_like(shared), shared], dim=2).to(values.dtype)
+    topology = (expansion.mT.to(values.dtype) @ factor.flatten(3)).unflatten(3, shared.shape[3:])  # (B, K, C, v, u)
+    by_channel = (values + bias.to(values.dtype)).permute(0, 3, 4, 1, 2)
+    return (by_channel @ topology).sum(dim=1).permute(0, 2, 3, 1).contiguous()

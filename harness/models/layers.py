@@ -13,11 +13,27 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from harness import kernels
+from harness.config import Model
 from harness.kernels.joints import ScaleJoints, TemporalMean, TemporalVariance
 from harness.kernels.linear import Linear
 from harness.kernels.norm import Mode, Normalise
 
 NormKind = Literal["batch", "group"]
+
+
+def norm_kind(settings: Model) -> NormKind:
+    return "group" if settings.norm == "group" else "batch"
+
+
+def feature_dtype(clips: Tensor) -> torch.dtype:
+    """The one that the caller's autocast asks for."""
+    device = clips.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else clips.dtype
+
+
+def drop_path(chance: float, clips: int, device: torch.device) -> Tensor | None:
+    """Section 3.5: 0 or 1 / (1 − p) for each clip, to scale a residual branch with."""
+    return (torch.rand(clips, device=device) >= chance) / (1 - chance) if chance else None
 
 
 def kaiming(*shape: int, fan_out: int) -> nn.Parameter:
@@ -40,6 +56,27 @@ class Pointwise(nn.Module):
         if kernels.handle(x):
             return Linear.apply(x, self.weight)
         return F.linear(x, self.weight.to(x.dtype))
+
+
+class Convolution(nn.Module):
+    """Over the two middle axes, which keep their size but for the stride. It has no bias, since a norm follows."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: tuple[int, int] = (1, 1)) -> None:
+        super().__init__()
+        self.stride, self.padding = stride, (kernel[0] // 2, kernel[1] // 2)
+        self.weight = kaiming(outputs, inputs, *kernel, fan_out=outputs * math.prod(kernel))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x.permute(0, 3, 1, 2), self.weight.to(x.dtype), None, self.stride, self.padding).permute(
+            0, 2, 3, 1
+        )
+
+
+class InputNorm(nn.BatchNorm1d):
+    """Clips and frames, on the first two axes, are its samples. Everything after them is a feature of its own."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.reshape(-1, self.num_features)).view(x.shape)
 
 
 class Norm(nn.Module):
@@ -100,6 +137,12 @@ class Projection(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(self.project.unbiased(x[:, :: self.stride]), self.project.bias)
+
+
+def gather_joints(adjacency: Tensor, values: Tensor) -> Tensor:
+    """Σ_k A_k values_k, for an adjacency (K, B or 1, V, V) whose rows are outputs and values (B, T, V, K · C)."""
+    stacked = values.unflatten(-1, (adjacency.shape[0], -1)).flatten(2, 3)
+    return adjacency.permute(1, 2, 3, 0).flatten(2)[:, None].to(values.dtype) @ stacked
 
 
 def temporal_mean(x: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ def load(path: Location | str, network: str | None = None) -> SavedModel:
         raise HarnessError(
             f"{file} needs the code {name}, and importing that runs it. If you trust it, add --network {name}"
         )
-    built = build(card.recipe, card.task)
+    built = build(card.recipe, card.task, download=False)
     try:
         built.load_state_dict(weights)
     except RuntimeError as error:
@@ -47,9 +47,9 @@ def fine_tunable(path: Location, recipe: Recipe, task: Task) -> nn.Module:
     The head is whatever changes its shape with the number of classes. It starts anew unless the classes are the same.
     """
     card, weights = _read(path)
-    network = build(recipe, task)
+    network = build(recipe, task, download=False)
     own = network.state_dict()
-    wider = own if task.classes == card.task.classes else build(recipe, _with_another_class(task)).state_dict()
+    wider = own if task.classes == card.task.classes else build(recipe, _with_another_class(task), False).state_dict()
     kept = {
         name: tensor
         for name, tensor in weights.items()

@@ -1,4 +1,4 @@
-"""CTR-GCN's four-branch temporal convolution."""
+"""The temporal convolutions of the graph networks."""
 
 import torch
 from torch import Tensor, nn
@@ -6,11 +6,24 @@ from torch.nn import functional as F
 
 from harness import kernels
 from harness.kernels.temporal import DILATIONS, TAPS, Branches
-from harness.models.layers import Norm, NormKind, Pointwise, kaiming
+from harness.models.layers import Convolution, Norm, NormKind, Pointwise, kaiming
+
+
+class WideTemporalUnit(nn.Module):
+    """ST-GCN's: one convolution over nine frames."""
+
+    def __init__(self, channels: int, stride: int, norm: NormKind, gain: float = 1) -> None:
+        super().__init__()
+        self.convolve = Convolution(channels, channels, (9, 1), (stride, 1))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.norm = Norm(norm, channels, gain=gain)
+
+    def forward(self, x: Tensor, keep: Tensor | None, skip: Tensor | None) -> Tensor:
+        return self.norm(self.convolve(x), self.bias, scale=keep, add=skip, relu=True)
 
 
 class TemporalUnit(nn.Module):
-    """Two dilated convolutions, a max-pool and a plain projection, each giving a quarter of the channels.
+    """CTR-GCN's: two dilated convolutions, a max-pool and a plain projection, each giving a quarter of the channels.
 
     All four open with a 1×1 layer and close with a norm, and the first three have a norm and a ReLU after
     the 1×1. Each of those steps runs once, for the branches together.

@@ -2,52 +2,64 @@
 
 from collections.abc import Iterator
 
-from harness.study.checks import plan_notes
-from harness.study.state import State
+from harness.report.findings import Findings
+
+HOW_TO_READ = (
+    "Accuracy is in per cent, after the last epoch, on the test split unless a column says otherwise. Several seeds or "
+    "folds are given as mean ± standard deviation. In brackets is the 95% interval for this many test clips.",
+    "Δ is in points, against the row marked as the reference. “p, clips” is a paired test on the same clips, and "
+    "“p, seeds” asks whether other seeds could undo the difference. A difference that is within noise may be chance, "
+    "and should not be reported as an effect; the verdicts allow for the number of rows in their table.",
+)
+REPORTED = (
+    "“Paper reports” columns are quoted from the MA-STGCN paper. They were not measured here, and its protocol "
+    "differs: it validates on the test split, and does not say how it divides SBU."
+)
 
 
-def stamps(state: State) -> Iterator[str]:
+def stamps(findings: Findings) -> Iterator[str]:
     """These go above every figure."""
-    for name, store in state.stores.items():
-        if store.manifest.origin.format == "synthetic":
-            yield f"Synthetic data: '{name}' is generated stick figures. Its figures say nothing about real data."
-    if state.plan.study.selection == "test":
+    outline = findings.outline
+    for name in dict.fromkeys(b.dataset for b, facts in findings.benchmarks.items() if facts.format == "synthetic"):
+        yield f"Synthetic data: '{name}' is generated stick figures. Its figures say nothing about real data."
+    if findings.study.selection == "test":
         yield "Selected on the test split (selection: test), as the paper does. The figures are optimistic."
-    if pending := state.pending():
-        yield f"Incomplete: {len(pending)} of {len(state.plan.trainings)} trainings have not finished."
-    if state.contests and (dropped := _tested_and_dropped(state)):
+    if pending := {cell.training for cell in outline.cells if not findings.record(cell)}:
+        yield f"Incomplete: {len(pending)} of {len({c.training for c in outline.cells})} trainings have not finished."
+    if dropped := _tested_and_dropped(findings):
         yield (
             f"{len(dropped)} earlier trainings in this output, such as {dropped[0]}, were tested on the same split. "
             "If their figures led to this search, its own are optimistic."
         )
-    in_use = {*state.names.values(), *(contest.label for contest in state.contests.values())}
-    if state.old_code != "retrain" and (old := [name for name in state.from_old_code() if name in in_use]):
+    old = [name for name, record in findings.records.items() if record.code != outline.code]
+    if old := old + [search.label for search in outline.searches if search.from_old_code]:
         yield f"Kept from an earlier version of the training code: {', '.join(old)}."
 
 
-def _tested_and_dropped(state: State) -> list[str]:
-    searched = {(c.store.manifest.fingerprint, c.cell.key.benchmark.split) for c in state.contests.values()}
-    return [
-        name
-        for name, record in state.records.items()
-        if name not in state.names.values() and (record.trial.fingerprint, record.trial.recipe.data.split) in searched
-    ]
+def _tested_and_dropped(findings: Findings) -> list[str]:
+    searched = {
+        (findings.benchmarks[s.benchmark].task.fingerprint, s.benchmark.split) for s in findings.outline.searches
+    }
+    in_use = {cell.trial for cell in findings.outline.cells}
+    trials = {name: record.trial for name, record in findings.inventory.records.items() if name not in in_use}
+    return [name for name, t in trials.items() if t.tested and (t.fingerprint, t.recipe.data.split) in searched]
 
 
-def notes(state: State) -> Iterator[str]:
-    yield from plan_notes(state.plan, state.stores)
-    yield from _unreached_decays(state)
-    for start in dict.fromkeys(cell.recipe.model.init for cell in state.plan.cells if cell.recipe.model.init):
+def notes(findings: Findings) -> Iterator[str]:
+    models = [cell.recipe.model for cell in findings.outline.cells]
+    yield from findings.outline.notes
+    yield from _unreached_decays(findings)
+    for start in dict.fromkeys(model.init for model in models if model.init):
         yield f"Fine-tuned from {start}. The figures hold only if that model was not trained on these test clips."
-    if any(cell.recipe.model.ssre or cell.recipe.model.mra for cell in state.plan.cells):
+    if any(model.ssre or model.mra for model in models):
         yield "SSRE and MRA are reconstructions: the paper names them and defines neither."
 
 
-def _unreached_decays(state: State) -> Iterator[str]:
+def _unreached_decays(findings: Findings) -> Iterator[str]:
     reached: dict[float, float] = {}
-    for cell in state.plan.cells:
-        train, record = cell.recipe.train, state.record(cell.key)
-        if record and (last := train.decay_at(train.ema, record.steps - 1)) < train.ema:
+    for run in findings.singles:
+        train = run.cell.recipe.train
+        if (last := train.decay_at(train.ema, run.record.steps - 1)) < train.ema:
             reached[train.ema] = max(last, reached.get(train.ema, 0))
     if reached:
         yield (

@@ -44,6 +44,7 @@ class Agenda:
         self._contests = state.undecided()
         self.candidates = {(c, entry.name): c.progress(entry) for c in self._contests for entry in c.entries}
         self.on_change: Callable[[Progress], None] = lambda progress: None
+        self.on_settled: Callable[[], None] = lambda: None
         self.trained = 0
         self._open: dict[str, Job] = {}  # by trial
         self._lanes = 1
@@ -146,6 +147,7 @@ class Agenda:
 
     def _settle(self) -> None:
         self.state.resolve()
+        self.on_settled()
         for key, other in self.trainings.items():  # different keys can turn out to be one trial
             if other.state in ("waiting", "failed") and self.state.record(key):
                 self.trainings[key] = self.state.progress(key)

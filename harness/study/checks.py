@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ def require_usable(benchmark: Benchmark, store: Store) -> None:
 
 def require_fits(cell: Cell, store: Store, lender: Lender) -> None:
     store.task().require_suitable(cell.recipe)
+    if cell.recipe.model.name == "clip_cnn" and not find_spec("timm"):
+        raise HarnessError(f"{cell.label}: clip_cnn needs timm. Run `pip install timm`.")
     if start := cell.recipe.model.init:
         card, (dataset, split) = lender.card(start), cell.key.benchmark
         card.task.require_same_skeleton(store.manifest.layout, store.manifest.planar, dataset, f"model.init, {start},")

@@ -1,5 +1,7 @@
 """Finds the store of each dataset that a study uses, and prepares it from its source when it has to."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -26,6 +28,20 @@ class Located:
             return self.store
         assert self.source is not None
         return prepare(self.source, self.folder, self.reader)
+
+
+def locate_all(study: Study, names: Sequence[str]) -> dict[str, Located]:
+    found, errors = {}, []
+    for name in names:
+        try:
+            found[name] = locate(study, name)
+        except MissingDataset as error:
+            errors.append(error)
+    if errors:
+        only = shlex.quote(f"only=[{','.join(found)}]")
+        part = f"\nTo run the part that you have data for, add: {only}"
+        raise MissingDataset(f"{errors[0]}{part * bool(found)}")
+    return found
 
 
 def locate(study: Study, name: str) -> Located:

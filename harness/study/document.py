@@ -89,7 +89,7 @@ def _narrow_grids(document: Document, changes: Document) -> None:
             for experiment in experiments:
                 experiment["grid"] = experiment["grid"] | {key: [value]}
                 if key == "data.stream":
-                    experiment.update(fuse=False, weights={})
+                    experiment.update(fuse=False, weights={}, fit_weights=False)
 
 
 def _override(override: str, document: Document) -> Document:

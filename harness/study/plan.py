@@ -18,6 +18,7 @@ from harness.study.space import Search
 from harness.study.spec import BASELINES, Study
 
 MAX_CELLS = 10_000
+FOR_FITTING = -1  # the held-out set of the trainings whose scores fit fusion weights
 SHARE_A_SEARCH = ("data.stream", "train.seed", "train.ema")  # cells that differ only in these
 
 
@@ -42,6 +43,10 @@ class Key(NamedTuple):
     holdout: int | None  # which of the baselines' held-out sets it leaves out
     weighted: bool  # whether its sampler needs the hard classes
     search: SearchKey | None = None  # the search whose winner completes its recipe
+
+    @property
+    def fits_weights(self) -> bool:
+        return self.holdout == FOR_FITTING
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +73,8 @@ class Cell:
 
     def label_without(self, *keys: str) -> str:
         settings = (f"{key.rpartition('.')[2]}={value}" for key, value in self.point.items() if key not in keys)
-        return " ".join([self.experiment, *(setting.removeprefix("variant=") for setting in settings)])
+        named = (setting.removeprefix("variant=") for setting in settings)
+        return " ".join([self.experiment, *named]) + " (held out)" * self.key.fits_weights
 
 
 @dataclass(frozen=True)
@@ -135,15 +141,22 @@ def make_plan(study: Study) -> Plan:
     count = sum(math.prod(map(len, experiment.grid.values())) for experiment in study.experiments.values())
     if count > MAX_CELLS:
         raise HarnessError(f"experiments: the grids have {count:,} cells, and the limit is {MAX_CELLS:,}.")
-    weighted = study.hard_classes is not None and study.hard_classes.weight != 1
     lender = Lender()
     cells = [
-        _cell(study, lender, name, dict(zip(experiment.grid, values, strict=True)), weighted)
+        _cell(study, lender, name, dict(zip(experiment.grid, values, strict=True)))
         for name, experiment in study.experiments.items()
         for values in itertools.product(*experiment.grid.values())
     ]
-    baselines = _baselines(study, lender, Plan(study, cells, lender).benchmarks)
-    return Plan(study, [*baselines, *_with_searches(study, cells)], lender)
+    cells = [cell for cell in cells if study.only is None or cell.key.benchmark.dataset in study.only]
+    if not cells:
+        raise HarnessError(f"only: no experiment uses {' or '.join(study.only or ())}.")
+    cells = list(_with_searches(study, cells))
+    twins = [
+        replace(cell, key=cell.key._replace(holdout=FOR_FITTING, weighted=False))
+        for cell in cells
+        if study.experiments[cell.experiment].fit_weights
+    ]
+    return Plan(study, [*_baselines(study, lender, Plan(study, cells, lender).benchmarks), *cells, *twins], lender)
 
 
 def _with_searches(study: Study, cells: list[Cell]) -> Iterator[Cell]:
@@ -172,12 +185,12 @@ def _baselines(study: Study, lender: Lender, benchmarks: list[Benchmark]) -> Ite
     hard = study.hard_classes
     if hard is None or hard.classes is not None:
         return
-    variant = hard.variant or ("baseline" if "baseline" in study.variants else None)
-    for (dataset, split), (index, seed) in itertools.product(benchmarks, enumerate(hard.seeds)):
+    variant, covered = study.baseline_variant, [one for one in benchmarks if hard.covers(one.dataset)]
+    for (dataset, split), (index, seed) in itertools.product(covered, enumerate(hard.seeds)):
         place = {"data.dataset": dataset, "data.split": split} if len(benchmarks) > 1 else {}
         point = {**({"variant": variant} if variant else {}), **place, "train.seed": seed}
         holdout = index if study.selection == "validation" else None
-        yield _cell(study, lender, BASELINES, point, False, holdout, {"data.dataset": dataset, "data.split": split})
+        yield _cell(study, lender, BASELINES, point, holdout, {"data.dataset": dataset, "data.split": split})
 
 
 def _cell(
@@ -185,7 +198,6 @@ def _cell(
     lender: Lender,
     experiment: str,
     point: dict[str, Any],
-    weighted: bool,
     holdout: int | None = None,
     fixed: dict[str, Any] | None = None,
 ) -> Cell:
@@ -204,10 +216,12 @@ def _cell(
     if benchmark.dataset not in study.datasets:
         hint = suggest(benchmark.dataset, study.datasets)
         raise HarnessError(f"data.dataset: '{benchmark.dataset}' is not under `datasets`. {hint}")
+    hard = study.hard_rule(benchmark.dataset)
+    weighted = hard is not None and hard.weight != 1 and experiment != BASELINES
     if (format := study.datasets[benchmark.dataset].format) and READERS[format].is_benchmark:
         require_split(benchmark, list(READERS[format].splits))
-        if study.hard_classes and study.hard_classes.classes:
-            by_name(study.hard_classes.classes, READERS[format].classes, benchmark.dataset)
+        if hard and hard.classes:
+            by_name(hard.classes, READERS[format].classes, benchmark.dataset)
     return Cell(experiment, point, changes, recipe, Key(benchmark, recipe_identity(recipe), holdout, weighted))
 
 

@@ -13,7 +13,7 @@ from harness.readers import READERS
 from harness.readers.ntu import Ntu60
 from harness.study.document import read_document
 from harness.study.space import Search
-from harness.study.values import Values, distinct
+from harness.study.values import Values, distinct, one_is_a_list
 
 BASELINES = "hard_classes"  # the experiment that the baselines are listed under
 PAPER_HARD_CLASSES = tuple(Ntu60.classes[index] for index in (1, 9, 10, 11, 16, 28, 29, 30, 40, 43))
@@ -25,6 +25,7 @@ def _auto_is_unset(value: Any) -> Any:
 
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Names = Annotated[list[str], BeforeValidator(one_is_a_list), AfterValidator(distinct)]
 Weight = Annotated[float, Field(gt=0)]
 
 
@@ -67,6 +68,10 @@ class HardClasses(Settings):
     accuracy_below: float = Field(default=0.70, ge=0, le=1)
     confusion_at_least: float = Field(default=0.05, ge=0, le=1)
     weight: Weight = 1.3
+    datasets: Names | None = None  # that it applies to; by default all
+
+    def covers(self, dataset: str) -> bool:
+        return self.datasets is None or dataset in self.datasets
 
     @model_validator(mode="before")
     @classmethod
@@ -84,13 +89,14 @@ class Experiment(Settings):
     search: Search | None = None  # its winner is what the grid's cells are trained with
     fuse: bool = False
     weights: dict[Stream, Weight] = Field(default_factory=dict)  # for fusion, in place of the usual ones
+    fit_weights: bool = False  # on held-out clips, starting from those
 
     @model_validator(mode="after")
     def _has_streams_to_fuse(self) -> Self:
         if self.fuse and len(self.grid.get("data.stream", ())) < 2:
             raise ValueError("`fuse` needs two or more values of data.stream in the grid")
-        if self.weights and not self.fuse:
-            raise ValueError("`weights` are for fusion, so they need `fuse: true`")
+        if (self.weights or self.fit_weights) and not self.fuse:
+            raise ValueError("`weights` and `fit_weights` are for fusion, so they need `fuse: true`")
         if both := [key for key in self.grid if self.search and key in self.search.ranges]:
             raise ValueError(f"{both[0]} is both searched and in the grid. Choose one")
         return self
@@ -102,6 +108,7 @@ class Experiment(Settings):
 class Study(Settings):
     output: Location
     datasets: dict[str, Dataset]
+    only: Names | None = None  # the datasets whose cells are run; by default all
     recipe: Recipe
     resources: Annotated[Resources, BeforeValidator(lambda value: _auto_is_unset(value) or {})] = Resources()
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -117,12 +124,27 @@ class Study(Settings):
             raise ValueError(f"output: {self.output} is a file. Name a folder")
         if BASELINES in self.experiments:
             raise ValueError(f"experiments.{BASELINES}: the baselines have this name, so choose another")
+        for key, names in (
+            ("only", self.only),
+            ("hard_classes.datasets", self.hard_classes and self.hard_classes.datasets),
+        ):
+            if unknown := [name for name in names or () if name not in self.datasets]:
+                raise ValueError(f"{key}: '{unknown[0]}' is not under `datasets`. {suggest(unknown[0], self.datasets)}")
         for name, changes in self.variants.items():
             try:
                 self.recipe.changed(changes)
             except ValueError as error:
                 raise ValueError(f"variants.{name}: {describe(error)}") from None
         return self
+
+    @property
+    def baseline_variant(self) -> str | None:
+        return (self.hard_classes and self.hard_classes.variant) or (
+            "baseline" if "baseline" in self.variants else None
+        )
+
+    def hard_rule(self, dataset: str) -> HardClasses | None:
+        return self.hard_classes if self.hard_classes and self.hard_classes.covers(dataset) else None
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from harness.artifacts import Inventory, Record, Side, Trial, TrialFolder, code_fingerprint, recipe_identity
+from harness.artifacts import Inventory, Record, Trial, TrialFolder, code_fingerprint, recipe_identity
 from harness.data.store import Store
 from harness.errors import HarnessError
 from harness.scores import Scores
@@ -42,12 +42,17 @@ class State:
 
     def _admit(self, benchmark: Benchmark, store: Store) -> None:
         checks.require_usable(benchmark, store)
-        clips, rule = store.counts(benchmark.split)[0], self.plan.study.hard_classes
+        clips, rule = store.counts(benchmark.split)[0], self.plan.study.hard_rule(benchmark.dataset)
         if holding := [cell.key for cell in self.plan.baselines(benchmark) if cell.key.holdout is not None]:
             held_out = held_out_rows(store, benchmark.split, len(holding))
             if not all(0 < len(rows) < clips for rows in held_out):
                 raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set hard_classes=null.")
             self.held_out.update(zip(holding, held_out, strict=True))
+        if fitting := [key for key in self.plan.trainings if key.benchmark == benchmark and key.fits_weights]:
+            [rows] = held_out_rows(store, benchmark.split, 1)
+            if not 0 < len(rows) < clips:
+                raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set fit_weights to false.")
+            self.held_out.update(dict.fromkeys(fitting, rows))
         for cell in self.plan.cells:
             if cell.key.benchmark == benchmark:
                 checks.require_fits(cell, store, self.plan.lender)
@@ -108,6 +113,7 @@ class State:
             hard_classes=hard,
             hard_weight=study.hard_classes.weight if study.hard_classes and hard else 1,
             held_out=self.held_out.get(key, ()),
+            tested=not key.fits_weights,
             evaluate_every=study.evaluate_every,
             gpu_speedups=study.gpu_speedups,
         )
@@ -148,9 +154,9 @@ class State:
     def pending(self) -> list[Key]:
         return [key for key in self.plan.trainings if not self.record(key)]
 
-    def scores(self, cell: Cell, side: Side | None = None) -> Scores:
+    def scores(self, cell: Cell) -> Scores:
         name = self.names[cell.key]
-        file = self.records[name].trial.scores_file(cell.recipe.train.ema, side)
+        file = self.records[name].trial.scores_file(cell.recipe.train.ema)
         return Scores.load(TrialFolder(self.output, name).finished / file)
 
     def from_old_code(self) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 
-def _one_is_a_list(value: Any) -> Any:
+def one_is_a_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -18,4 +18,4 @@ def distinct(values: Sequence[Any]) -> Sequence[Any]:
     return values
 
 
-Values = Annotated[list[Any], BeforeValidator(_one_is_a_list), AfterValidator(distinct)]
+Values = Annotated[list[Any], BeforeValidator(one_is_a_list), AfterValidator(distinct)]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from harness.config import GpuSpeedup, Recipe, Train
@@ -31,6 +31,17 @@ def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
     return final + (train.lr - final) * (1 + math.cos(math.pi * progress)) / 2
 
 
+def _optimizer(network: nn.Module, train: Train, fused: bool | None) -> torch.optim.Optimizer:
+    parameters, decay = list(network.parameters()), train.weight_decay
+    if train.optimizer == "adamw":
+        return torch.optim.AdamW(parameters, train.lr, (train.momentum, 0.999), weight_decay=decay, fused=fused)
+    optimizer = torch.optim.SGD(parameters, train.lr, train.momentum, weight_decay=decay, nesterov=True, fused=fused)
+    # Fused SGD would leave these uninitialised if the loss scaler skipped its first step, as it often does.
+    for parameter in parameters:
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
 class Learner:
     def __init__(
         self,
@@ -46,17 +57,8 @@ class Learner:
         self.device, self.dtype = device, choose_dtype(train.precision, device)
         self.network = (saved.fine_tunable(start, recipe, task) if start else build(recipe, task)).to(device)
         self.averages = Averages(self.network, decays, train)
-        self.optimizer = torch.optim.SGD(
-            self.network.parameters(),
-            train.lr,
-            train.momentum,
-            weight_decay=train.weight_decay,
-            nesterov=True,
-            fused=device.type == "cpu" or "fused_optimizer" in speedups or None,
-        )
-        # Fused SGD would leave these uninitialised if the loss scaler skipped its first step, as it often does.
-        for parameter in self.network.parameters():
-            self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        fused = device.type == "cpu" or "fused_optimizer" in speedups or None
+        self.optimizer, self.clip_gradients = _optimizer(self.network, train, fused), train.clip_gradients
         self.scaler = torch.amp.GradScaler(device.type, FIRST_SCALE, enabled=self.dtype == torch.float16)
         self._compiled = torch.compile(self.network) if "compile" in speedups else None
         self._graphed = Graphed(self._add_gradients) if "cuda_graphs" in speedups else None
@@ -68,6 +70,9 @@ class Learner:
         for batch in group:
             totals += (self._graphed or self._add_gradients)(batch, clips)
         self.optimizer.param_groups[0]["lr"] = lr
+        if self.clip_gradients:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.clip_gradients)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad(set_to_none=not self._graphed)  # a graph writes to the same tensors each time

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 import harness
+from harness import motion_maps
 from harness.artifacts import Epoch, Order, Record, Side, Trial
 from harness.borrowing import require_unchanged
 from harness.data.batches import Batches, Rows
@@ -20,10 +21,11 @@ from harness.data.cache import Decoded
 from harness.errors import BadRecipe, HarnessError
 from harness.failures import LESS_MEMORY
 from harness.files import Location, remove_partials, remove_tree
-from harness.machine import keep_freed_memory
+from harness.machine import keep_freed_memory, processor
 from harness.models import saved
 from harness.scores import Scores
 from harness.training.checkpoint import Checkpoints
+from harness.training.inspection import count_flops, map_motion
 from harness.training.learner import Learner, learning_rate
 
 LOSS_CHECK_STEPS = 100  # reading the loss makes a GPU wait, so it is read only this often
@@ -146,6 +148,11 @@ class Run:
                 scores.save(folder / self.trial.scores_file(decay, side))
             recipe = self.trial.recipe.changed({"train.ema": decay})
             saved.save(saved.SavedModel(network, recipe, self.task), folder / self.trial.weights_file(decay))
+        network = self.learner.averages.networks[self.trial.decays[0]]
+        if not self.trial.held_out and (
+            maps := map_motion(network, self.batches, self.scored_rows["test"], self.learner.dtype)
+        ):
+            maps.save(folder / motion_maps.FILE)
 
     def record(self, history: list[Epoch], code: str) -> Record:
         on_gpu, threads = self.device.type == "cuda", torch.get_num_threads()
@@ -153,7 +160,8 @@ class Run:
             "harness": harness.__version__,
             "python": platform.python_version(),
             "torch": str(torch.__version__),
-            "device": torch.cuda.get_device_name(self.device) if on_gpu else f"CPU × {threads}",
+            "numpy": np.__version__,
+            "device": torch.cuda.get_device_name(self.device) if on_gpu else f"{processor()} × {threads}",
             "precision": str(self.learner.dtype).removeprefix("torch."),
         }
         return Record(
@@ -161,6 +169,9 @@ class Run:
             code=code,
             train_clips=len(self.train_rows),
             parameters=sum(parameter.numel() for parameter in self.learner.network.parameters()),
+            flops=None
+            if self.trial.held_out
+            else count_flops(self.learner.network, self.task, self.trial.recipe.data.frames, self.device),
             environment=environment,
             history=history,
         )

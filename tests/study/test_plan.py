@@ -15,6 +15,7 @@ SIZES = {
     "sbu_fold1": (4, 4),
     "ucla": (4, 4),
     "search": (4, 4),
+    "paper": (69, 58),
 }
 AXES = {
     "train.ema": [0, 0.9, 0.99],

@@ -1,0 +1,27 @@
+"""What planning knows of each network without loading torch: its settings, and how it is best trained."""
+
+from typing import Any, NamedTuple
+
+SWITCHES = ("ssre", "mra", "mja", "mcr")
+CTR_GCN_FAMILY = {"ctr_gcn": set(), "te_stgcn": {"ssre", "mra"}, "ma_stgcn": set(SWITCHES)}  # and what is on in each
+ADAMW = {"optimizer": "adamw", "lr": 1e-3, "final_lr": 1e-6, "weight_decay": 0.01}
+HIGHEST_ADAMW_LR = 0.01  # a rate above it was chosen for SGD
+
+_GRAPH = ("drop_path", "norm", "absent_bodies", "mja", "mcr", "mcr_mode", "descriptor")
+
+
+class Kind(NamedTuple):
+    settings: tuple[str, ...]  # the keys of `model` that it has, besides `width`
+    train: dict[str, Any]  # its defaults for `train`, where they are not the paper's
+
+
+KINDS = {
+    **dict.fromkeys(CTR_GCN_FAMILY, Kind((*_GRAPH, "ssre", "mra"), {})),
+    "st_gcn": Kind((*_GRAPH, "partition", "edge_importance"), {"weight_decay": 1e-4}),
+    "agcn": Kind(_GRAPH, {"weight_decay": 1e-4}),
+    "p_lstm": Kind((), ADAMW | {"lr": 3e-3, "clip_gradients": 5.0}),
+    "clip_cnn": Kind(("image_size", "image_network", "pretrained"), ADAMW),
+    "pose_c3d": Kind(
+        ("drop_path", "norm", "image_size", "heatmaps"), {"lr": 0.05, "weight_decay": 3e-4, "clip_gradients": 40.0}
+    ),
+}

@@ -1,0 +1,155 @@
+"""`study.json`: all that a report needs besides the trials' own files, so that it needs neither data nor config."""
+
+import subprocess
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, PlainSerializer
+
+from harness.artifacts import code_fingerprint, read_versioned
+from harness.config import Recipe
+from harness.errors import HarnessError
+from harness.files import Location, write_text
+from harness.study.checks import plan_notes
+from harness.study.contest import Contest
+from harness.study.hard_classes import HardClass
+from harness.study.plan import Benchmark
+from harness.study.spec import BASELINES, Study
+from harness.study.state import State
+from harness.task import Task
+
+VERSION = 1
+FILE = "study.json"
+
+
+class BenchmarkFacts(BaseModel):
+    benchmark: Benchmark
+    format: str
+    task: Task
+    train: int
+    test: int
+    hard: list[HardClass] | None  # None until the baselines have finished
+
+
+class CellFacts(BaseModel):
+    experiment: str
+    role: Literal["result", "baseline", "fitting"]  # the last is trained only to fit fusion weights
+    point: dict[str, Any]
+    recipe: Recipe
+    training: int  # cells with the same number share one
+    trial: str | None  # once it is known
+    searched: dict[str, Any]
+
+    @property
+    def benchmark(self) -> Benchmark:
+        return Benchmark(self.recipe.data.dataset, self.recipe.data.split)
+
+
+class SearchFacts(BaseModel):
+    label: str
+    benchmark: Benchmark
+    algorithm: str
+    size: int
+    outcomes: dict[str, int]
+    folds: int
+    held_out_by: str
+    standings: list[tuple[dict[str, Any], float]]  # the finalists' settings and held-out top-1, best first
+    from_old_code: bool
+
+
+class Outline(BaseModel):
+    version: int = VERSION
+    study: Annotated[Study, PlainSerializer(lambda study: study.model_dump(mode="json", exclude_unset=True))]
+    launched: str
+    commits: dict[str, str]
+    code: str
+    retrains_old: bool  # whether trials from other code than that count as unfinished
+    benchmarks: list[BenchmarkFacts]
+    cells: list[CellFacts]
+    searches: list[SearchFacts]
+    notes: list[str]
+    failures: dict[str, str]
+
+
+def read_outline(output: Location) -> Outline:
+    if outline := read_versioned(output / FILE, Outline, "launch the study again"):
+        return outline
+    raise HarnessError(f"{output} has no {FILE}. Launch the study once; what has finished is not trained again.")
+
+
+class Outliner:
+    """Keeps the file up to date through a launch."""
+
+    def __init__(self, state: State, config: Path) -> None:
+        self.state, self.notes = state, list(plan_notes(state.plan, state.stores))
+        checkout = Path(__file__).parents[2]
+        folders = {"study file": config.parent} | ({"harness": checkout} if (checkout / ".git").exists() else {})
+        self._commits = {name: commit for name, folder in folders.items() if (commit := _commit(folder))}
+        self._launched, self._known = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC", -1
+
+    def refresh(self) -> None:
+        """Writes only if the launch has learnt something that the trials' files do not say."""
+        if self._known != (known := len(self.state.names) + len(self.state.hard) + len(self.state.winners)):
+            self._known = known
+            self.write({})
+
+    def write(self, failures: dict[str, str]) -> Outline:
+        state, plan = self.state, self.state.plan
+        numbers = {key: number for number, key in enumerate(plan.trainings)}
+        cells = [
+            CellFacts(
+                experiment=cell.experiment,
+                role="baseline" if cell.experiment == BASELINES else "fitting" if cell.key.fits_weights else "result",
+                point=cell.point,
+                recipe=cell.recipe,
+                training=numbers[cell.key],
+                trial=state.names.get(cell.key),
+                searched=state.winners.get(cell.key.search, {}) if cell.key.search else {},
+            )
+            for cell in plan.cells
+        ]
+        outline = Outline(
+            study=plan.study,
+            launched=self._launched,
+            commits=self._commits,
+            code=code_fingerprint(),
+            retrains_old=state.old_code == "retrain",
+            benchmarks=[self._benchmark(benchmark) for benchmark in plan.benchmarks],
+            cells=cells,
+            searches=[_search(contest) for contest in dict.fromkeys(state.contests.values())],
+            notes=self.notes,
+            failures=failures,
+        )
+        write_text(state.output / FILE, outline.model_dump_json())
+        return outline
+
+    def _benchmark(self, benchmark: Benchmark) -> BenchmarkFacts:
+        store = self.state.stores[benchmark.dataset]
+        (train, test), hard = store.counts(benchmark.split), self.state.hard_classes(benchmark)
+        format = store.manifest.origin.format
+        return BenchmarkFacts(benchmark=benchmark, format=format, task=store.task(), train=train, test=test, hard=hard)
+
+
+def _search(contest: Contest) -> SearchFacts:
+    return SearchFacts(
+        label=contest.label,
+        benchmark=contest.cell.key.benchmark,
+        algorithm=contest.search.algorithm,
+        size=contest.size,
+        outcomes=Counter(contest.outcome(entry).status for entry in contest.entries),
+        folds=len(contest.folds),
+        held_out_by=contest.held_out_by,
+        standings=[(contest.ledger.candidates[number], top1) for number, top1 in contest.standings().items()],
+        from_old_code=contest.from_old_code,
+    )
+
+
+def _commit(folder: Path) -> str:
+    """Empty outside a repository, and without git."""
+    command = ["git", "describe", "--always", "--abbrev=12", "--exclude=*", "--dirty= with changes"]
+    with suppress(OSError):
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip()
+    return ""
