@@ -12,7 +12,15 @@ from benchmarks.bench import Bench, print_rows
 from harness.machine import usable_cores
 
 WITH_PEER = (training.training, training.two_people, training.evaluation, preparation.preparation, studies.full_grid)
-ALONE = (training.models, training.sharing, studies.tune, studies.commands, accuracy.accuracy)
+ALONE = (
+    training.models,
+    training.networks,
+    training.sharing,
+    studies.tune,
+    studies.commands,
+    studies.report,
+    accuracy.accuracy,
+)
 OWN_DATA = (own_data.reading, own_data.predicting)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in WITH_PEER + ALONE + OWN_DATA}
 

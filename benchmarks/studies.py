@@ -60,6 +60,17 @@ def commands(bench: Bench) -> Iterator[Row]:
     yield from (Row(name, f"{figures['seconds']:.2f} s") for name, figures in found.items())
 
 
+def report(bench: Bench) -> Iterator[Row]:
+    """Of the full grid's 22 cells, from trainings of a tiny network on a few clips."""
+    tiny = ("model.width=4", "data.frames=2", "train.epochs=1", "train.ema_warmup=true", "train.batch_size=512")
+    for clips in (1_650, 16_500):
+        store, output = make_store(bench, 480, clips), bench.new_output()
+        dataset = ("datasets.ntu60=null", f"datasets.ntu60.store={store}", f"output={output}")
+        bench.python("-m", "harness.launch", FULL_GRID, *dataset, *tiny, "--serial")
+        found = bench.in_turns({"": functools.partial(_timed, bench, "-m", "harness", "report", output)})[""]
+        yield Row(f"`harness report` on the full grid, {clips:,} test clips", f"{found['seconds']:.2f} s")
+
+
 def full_grid(bench: Bench) -> Iterator[Row]:
     """A projection on both sides: ours by `--estimate`, the peer's from its training speed alone."""
     plan = bench.python("-m", "harness.launch", FULL_GRID, "--estimate", "--json").json()

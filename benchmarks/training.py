@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.bench import ROOT, Bench, Figures, Ran, Row
 from benchmarks.ntu_files import write_clips
 from harness.artifacts import Record
+from harness.catalogue import KINDS
 from harness.data.store import Store
 
 # The allocator settings that help the peer as they help us.
@@ -124,6 +125,16 @@ def models(bench: Bench) -> Iterator[Row]:
             f"{plain:.2f}",
             f"{spent / plain:.1%}",
         )
+
+
+def networks(bench: Bench) -> Iterator[Row]:
+    """Each at its default size, with its own optimiser."""
+    for frames, clips in ((16, 64), (64, 32)):
+        store, settings = make_store(bench, clips, 4), (f"data.frames={frames}", "train.lr=null", "train.epochs=3")
+        names = [name for name in KINDS if name != "te_stgcn"]
+        found = bench.in_turns({n: functools.partial(ours, bench, store, *settings, f"model.name={n}") for n in names})
+        for name, figures in found.items():
+            yield Row(f"`{name}`, {frames} frames", f"{figures['clips/s']:,.1f} clips/s, {figures['MiB']:,.0f} MiB")
 
 
 def evaluation(bench: Bench) -> Iterator[Row]:

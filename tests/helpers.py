@@ -27,6 +27,7 @@ TINY = {
     "model": {"width": 4},
     "train": {"epochs": 1, "warmup_epochs": 0, "lr": 0.02, "batch_size": 48, "accumulate": 1},
 }
+SMALL_IMAGES = {"model.image_size": 16, "model.image_network": "test_resnet"}
 OWN_NETWORK = """
 from torch import nn
 
@@ -170,3 +171,10 @@ def write_ntu(folder, name, frames=3, seed=0):
     path = folder / f"{name}.skeleton"
     path.write_text(ntu_text([{1: pose} for pose in person(frames, seed)]))
     return path
+
+
+def table(output, name):
+    """The rows of the report's one table whose name fits the pattern."""
+    [path] = output.glob(f"tables/{name}.csv")
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.errors import HarnessError
-from harness.fusion import fuse
+from harness.fusion import fit_weights, fuse
 from harness.scores import Scores
 
 
@@ -38,3 +38,12 @@ def test_different_labels_are_refused():
 def test_scores_survive_their_file(tmp_path):
     scores(0).save(tmp_path / "scores.parquet")
     np.testing.assert_equal(vars(Scores.load(tmp_path / "scores.parquet")), vars(scores(0)))
+
+
+def test_fitted_weights_favour_the_stream_that_is_right_as_far_as_the_clips_allow():
+    def fitted(clips):
+        ids, labels = np.arange(clips).astype(str), np.zeros(clips, int)
+        return fit_weights([Scores(ids, labels, np.tile([p, 1 - p], (clips, 1))) for p in (0.9, 0.3)], [1, 1])[0]
+
+    assert 0.5 < fitted(2) < 0.6
+    assert fitted(2000) > 0.99

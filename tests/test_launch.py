@@ -186,6 +186,20 @@ def test_the_full_grid_without_ntu(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_fusion_weights_are_fitted_without_the_test_split(tmp_path, store):
+    experiments = {"streams": {"grid": {"data.stream": ["bone", "joint"]}, "fuse": True, "fit_weights": True}}
+    permuted = altered_store(tmp_path / "store", lambda c: {} if c.in_train["xsub"] else {"label": (c.label + 3) % 8})
+    found = []
+    for output, data in ((tmp_path / "a/out", store), (tmp_path / "b/out", permuted)):
+        assert launch_json(write_study(output.parent, data, experiments=experiments))["trained"] == 4
+        bone, joint, *twins, fused = result_rows(output)
+        assert [(row["evaluated_on"], row["test_top1"]) for row in twins] == [("validation", "")] * 2
+        found.append(weights := list(json.loads((output / fused["weights"]).read_text())["weights"].values()))
+        parts = [Scores.load(output / row["scores"]).probabilities for row in (bone, joint, fused)]
+        np.testing.assert_allclose(np.average(parts[:2], axis=0, weights=weights), parts[2], atol=1e-6)
+    assert found[0] == found[1] != [0.5, 0.5]
+
+
 def test_the_full_grid_from_raw_ntu_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, (subject, action) in enumerate(np.ndindex(5, 3)):

@@ -38,7 +38,9 @@ def _hard_classes(findings: Findings) -> Iterator[Block]:
         if facts.hard:
             rows = [(c.name, c.confused_with, number(c.accuracy), number(c.confusion)) for c in facts.hard]
             header = ("Class", "Most confused with", "Accuracy", "Confusion")
-            yield Table(f"hard-{benchmark}", f"Hard classes of {benchmark}", f"In per cent of the {clips}.", header, rows)
+            yield Table(
+                f"hard-{benchmark}", f"Hard classes of {benchmark}", f"In per cent of the {clips}.", header, rows
+            )
         elif rule.covers(benchmark.dataset):
             outcome = (
                 "the baselines have not finished" if facts.hard is None else "no class is hard, so sampling is uniform"

@@ -36,17 +36,21 @@ Reported = Callable[[Group], tuple[float | None, float | None]]
 
 def comparisons(findings: Findings, groups: Sequence[Group]) -> Iterator[Block]:
     numbered: list[tuple[int, Block]] = []
-    compared: set[Group] = set()
+    compared: set[str] = set()  # score files
     for table, title, chosen in _model_tables(findings, groups):
         rows = _model_rows(findings, chosen, with_absent=table != 4)
         if len(rows) > 1 or rows[0].get("Paper reports"):
-            compared |= set(chosen)
+            compared |= _files(chosen)
             caption = _on(chosen) + " Each model's row is its cell that is nearest to the study's recipe."
             numbered.append((table, Table.of(f"table{table}", f"Table {table}. {title}", caption, rows)))
     for own in sorted_out(groups, lambda group: group.cell.experiment):
-        if not set(own) <= compared or own[0].cell.experiment.startswith("ablation"):
+        if not _files(own) <= compared or own[0].cell.experiment.startswith("ablation"):
             numbered += _experiment(findings, own)
     yield from (block for _, block in sorted(numbered, key=lambda pair: pair[0]))
+
+
+def _files(groups: Sequence[Group]) -> set[str]:
+    return {run.result.scores for group in groups for run in group.runs}
 
 
 def _model_tables(findings: Findings, groups: Sequence[Group]) -> Iterator[tuple[int, str, list[Group]]]:
@@ -87,7 +91,7 @@ def _model_rows(findings: Findings, chosen: Sequence[Group], with_absent: bool) 
     streams = len({group.stream for group in chosen}) > 1
 
     def labels(group: Group) -> Row:
-        size = Number(group.runs[0].result.parameters / 1e6, ".2f")
+        size = Number(group.runs[0].result.parameters / 1e6, ".3g")
         return {"Model": model_name(group), "Stream": group.stream if streams else None, "Parameters, M": size}
 
     measured, rows = dict(zip(chosen, _rows(findings, chosen, labels, reported.for_model), strict=True)), list[Row]()
@@ -126,9 +130,9 @@ def _experiment(findings: Findings, own: list[Group]) -> Iterator[tuple[int, Blo
     caption = " ".join([_on(own), *[f"Throughout, {', '.join(fixed)}."] * bool(fixed), *_fusion_weights(findings, own)])
     rows = _rows(findings, own, labels, reported.for_recipe if table else lambda _: (None, None))
     file, heading = (
-        (f"table{table}-{name}", f"Table {table}. {title}") if table else (f"experiment-{name}", "Experiment")
+        (f"table{table}-{name}", f"Table {table}. {title}") if table else (f"experiment-{name}", f"Experiment “{name}”")
     )
-    yield table or 10, Table.of(file, f"{heading}: {name}", caption, rows)
+    yield table or 10, Table.of(file, heading, f"The experiment “{name}”. " * bool(table) + caption, rows)
     if table in (7, 8):
         panels = [_curve(heap, planned[0]) for heap in sorted_out(own, lambda group: group.arena)]
         yield (
@@ -171,7 +175,9 @@ def _fusion_weights(findings: Findings, own: Sequence[Group]) -> Iterator[str]:
 def _rows(findings: Findings, groups: Sequence[Group], labels: Callable[[Group], Row], paper: Reported) -> list[Row]:
     references = [roles.reference(findings.study, group, groups) for group in groups]
     differences = [
-        None if other is group else difference(group.hits(), other.hits(), _reruns(findings, group))
+        None
+        if other is group
+        else difference(group.hits(), other.hits(), _reruns(findings, group), bool(group.trials & other.trials))
         for group, other in zip(groups, references, strict=True)
     ]
     several, named = len({group.arena for group in groups}) > 1, {other: labels(other) for other in references}
@@ -191,7 +197,7 @@ def _rows(findings: Findings, groups: Sequence[Group], labels: Callable[[Group],
             "Against": ", ".join(v for v in list(named[other].values())[:2] if isinstance(v, str) and v)
             if found and unclear
             else None,
-            "Δ": number(found and found.points, "+z.2f"),
+            "Δ top-1": number(found and found.points, "+z.2f"),
             "p, clips": number(found and found.p_clips, "p"),
             "p, seeds": number(found and found.p_seeds, "p"),
             "Verdict": verdict or ("reference" if is_reference else None),

@@ -58,6 +58,10 @@ class Group:
         return bool(self.runs[0].members)
 
     @property
+    def trials(self) -> set[str]:
+        return {trial for run in self.runs for trial in run.result.trial.split("+")}
+
+    @property
     def backbone(self) -> str:
         return "ctr_gcn" if self.recipe.model.name in CTR_GCN_FAMILY else self.recipe.model.name
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from harness.report.findings import Findings
 
+LISTED = 5
 HOW_TO_READ = (
     "Accuracy is in per cent, after the last epoch, on the test split unless a column says otherwise. Several seeds or "
     "folds are given as mean ± standard deviation. In brackets is the 95% interval for this many test clips.",
     "Δ is in points, against the row marked as the reference. “p, clips” is a paired test on the same clips, and "
-    "“p, seeds” asks whether other seeds could undo the difference. A difference that is within noise may be chance, "
+    "“p, seeds” asks whether other seeds could undo the difference; for rows with one seed, it goes by the "
+    "spread of the baselines. A difference that is within noise may be chance, "
     "and should not be reported as an effect; the verdicts allow for the number of rows in their table.",
 )
 REPORTED = (
@@ -33,7 +35,8 @@ def stamps(findings: Findings) -> Iterator[str]:
         )
     old = [name for name, record in findings.records.items() if record.code != outline.code]
     if old := old + [search.label for search in outline.searches if search.from_old_code]:
-        yield f"Kept from an earlier version of the training code: {', '.join(old)}."
+        more = f" and {len(old) - LISTED} more" * (len(old) > LISTED)
+        yield f"Kept from an earlier version of the training code: {', '.join(old[:LISTED])}{more}."
 
 
 def _tested_and_dropped(findings: Findings) -> list[str]:

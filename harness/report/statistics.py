@@ -36,25 +36,32 @@ def accuracy(runs: Sequence[float], clips: float) -> Accuracy:
     return Accuracy(100 * share, stdev(runs) if len(runs) > 1 else None, 100 * max(0, low), 100 * min(1, high))
 
 
-def difference(ours: Hits, theirs: Hits, reruns: Sequence[float] = ()) -> Difference | None:
-    """On the splits that both have. `reruns`, the top-1 of some recipe with several seeds, stand in for their own."""
+def difference(ours: Hits, theirs: Hits, reruns: Sequence[float] = (), related: bool = False) -> Difference | None:
+    """On the splits that both have.
+
+    `reruns`, the top-1 of another recipe with several seeds, stand in where these have one seed each. The two are
+    `related` if a seed's results share a training, as EMA decays do, so that most of its luck cancels.
+    """
     if not (splits := [split for split in ours if split in theirs]):
         return None
     gains = [np.mean(list(ours[s].values()), axis=0) - np.mean(list(theirs[s].values()), axis=0) for s in splits]
     points, (a, b) = 100 * fmean(gain.mean() for gain in gains), (_by_seed(hits, splits) for hits in (ours, theirs))
     p_seeds = None
-    if len(a) > 1 and len(b) > 1:  # Welch's test
-        errors = [variance(side) / len(side) for side in (a, b)]
+    if related:
+        if len(steps := [a[seed] - b[seed] for seed in a if seed in b]) > 1:
+            p_seeds = _t_test(points, variance(steps) / len(steps), len(steps) - 1)
+    elif len(a) > 1 and len(b) > 1:  # Welch's test
+        errors = [variance(side.values()) / len(side) for side in (a, b)]
         spent = sum(error**2 / (len(side) - 1) for error, side in zip(errors, (a, b), strict=True))
         p_seeds = _t_test(points, sum(errors), sum(errors) ** 2 / spent if spent else 1)
-    elif len(known := max(a, b, key=len)) > 1 or len(known := reruns) > 1:
+    elif len(known := list(max(a, b, key=len).values())) > 1 or len(known := list(reruns)) > 1:
         p_seeds = _t_test(points, variance(known) * (1 / max(1, len(a)) + 1 / max(1, len(b))), len(known) - 1)
     return Difference(points, _paired(np.concatenate(gains)), p_seeds)
 
 
-def _by_seed(hits: Hits, splits: Sequence[str]) -> Sequence[float]:
+def _by_seed(hits: Hits, splits: Sequence[str]) -> dict[int, float]:
     seeds = [seed for seed in hits[splits[0]] if all(seed in hits[split] for split in splits)]
-    return [100 * fmean(hits[split][seed].mean() for split in splits) for seed in seeds]
+    return {seed: 100 * fmean(hits[split][seed].mean() for split in splits) for seed in seeds}
 
 
 def _paired(gains: NDArray[np.float64]) -> float:

@@ -7,7 +7,9 @@ import torch
 
 from harness import kernels
 from harness.layouts import NTU, SBU, UCLA
-from harness.models.ctr_gcn import WIDTHS, Block
+from harness.models.backbone import WIDTHS
+from harness.models.ctr_gcn import CtrGcn
+from harness.task import Task
 from tests.helpers import recipe
 from tests.models import literal
 
@@ -44,7 +46,7 @@ def compare(switches, shape, dtype, training):
     torch.manual_seed(index)
     settings, joints = recipe(SWITCHES[switches] | {"model.width": width}).model, len(layout.joints)
     inputs = width * WIDTHS[index - 1] if index else 3
-    fast = opened(Block(index, inputs, settings, layout)).train(training)
+    fast = opened(CtrGcn(settings, Task(layout=layout, classes=["a", "b"], bodies=1)).blocks[index]).train(training)
     slow = copy.deepcopy(fast).double()
     fast = fast.to(torch.promote_types(dtype, torch.float32))
     x = torch.randn(3, frames, joints, inputs).to(dtype).requires_grad_()

@@ -4,11 +4,11 @@ import torch
 from torch.nn import functional as F
 
 from harness.inference.convert import from_official
-from harness.layouts import NTU, SBU
+from harness.layouts import COCO, NTU, SBU
 from harness.models import NETWORKS, build, saved
 from harness.models.layers import Norm
 from harness.task import Task
-from tests.helpers import recipe
+from tests.helpers import SMALL_IMAGES, recipe
 
 NTU60 = Task(layout=NTU, classes=[f"class {index}" for index in range(60)], bodies=2)
 SMALL = Task(layout=SBU, classes=["a", "b", "ç"], bodies=2)
@@ -16,11 +16,11 @@ SMALL = Task(layout=SBU, classes=["a", "b", "ç"], bodies=2)
 
 def network(changes, task=SMALL):
     torch.manual_seed(0)
-    return build(recipe(changes), task)
+    return build(recipe(SMALL_IMAGES | changes), task)
 
 
-def size(changes):
-    return sum(parameter.numel() for parameter in network(changes | {"model.width": 64}, NTU60).parameters())
+def size(changes, task=NTU60):
+    return sum(parameter.numel() for parameter in network(changes | {"model.width": 64}, task).parameters())
 
 
 def clips(count=4):
@@ -57,6 +57,27 @@ def test_parameter_counts():
     assert size({"model.mcr_mode": "in_block"}) - baseline == 66_270
 
 
+def test_parameter_counts_of_the_models_to_compare_with():
+    """The first four are those of the official code, which has no vector for an absent person."""
+    for partition, official in {"uniform": 2_648_956, "distance": 2_873_894, "spatial": 3_098_832}.items():
+        assert size({"model.name": "st_gcn", "model.partition": partition}) == official + 256
+    assert size({"model.name": "agcn", "model.absent_bodies": "pad"}) == 3_469_510
+    assert size({"model.name": "st_gcn", "model.edge_importance": False}) == 3_098_832 + 256 - 10 * 3 * 25 * 25
+    assert round(size({"model.name": "pose_c3d"}, NTU60.model_copy(update={"layout": COCO})), -5) == 2_000_000
+
+
+@pytest.mark.parametrize("name", ["st_gcn", "agcn"])
+def test_mja_and_mcr_start_as_the_identity_in_other_backbones_and_then_act(name):
+    plain, aware = (network({"model.name": name, "model.mja": on, "model.mcr": on}).eval() for on in (False, True))
+    for block in (*plain.blocks, *aware.blocks):
+        torch.nn.init.ones_(block.graph.norm.weight)
+    torch.testing.assert_close(aware(clips()), plain(clips()))
+    for gate in (aware.blocks[0].mja.gamma, aware.blocks[0].mcr.delta):
+        before = aware(clips())
+        torch.nn.init.ones_(gate)
+        assert not torch.allclose(aware(clips()), before, rtol=1e-3)
+
+
 @pytest.mark.parametrize("changes", [{"model.name": "te_stgcn"}, {}, {"model.mcr_mode": "in_block"}])
 def test_added_modules_are_the_identity_at_initialisation(changes):
     plain, extended = network({"model.name": "ctr_gcn"}), network(changes)
@@ -76,7 +97,9 @@ def test_every_parameter_gets_a_gradient(name):
 def test_a_saved_model_is_enough_to_predict(name, tmp_path):
     model = network({"model.name": name})
     model(clips())  # moves the running statistics
-    saved.save(saved.SavedModel(model, recipe({"model.name": name}), SMALL), tmp_path / "model.safetensors")
+    saved.save(
+        saved.SavedModel(model, recipe(SMALL_IMAGES | {"model.name": name}), SMALL), tmp_path / "model.safetensors"
+    )
     loaded = saved.load(tmp_path / "model.safetensors")
     assert loaded.task == SMALL
     assert torch.equal(loaded.network(clips()), model.eval()(clips()))
