@@ -79,12 +79,8 @@ def _on_every_split(datasets: list[list[list[Group]]]) -> list[list[Group]]:
 
 def model_name(group: Group) -> str:
     name = group.recipe.model.name
-    details = [
-        str(value) if key == "variant" else f"{key.rpartition('.')[2]}={value}"
-        for key, value in group.settings.items()
-        if key != "data.stream" and value != name
-    ]
-    return f"{name} ({', '.join(details)})" if details and "variant" in group.settings else name
+    variant = group.settings.get("variant", name)
+    return name if variant == name else f"{name} ({variant})"
 
 
 def _model_rows(findings: Findings, chosen: Sequence[Group], with_absent: bool) -> list[Row]:
