@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from harness.errors import Damaged, HarnessError
 from harness.pickles import read_pickle
 from harness.readers.base import read_text
+from harness.readers.csv_rows import WHOLE
 from harness.readers.ctrgcn_npz import rows
 from harness.scores import Scores
 
@@ -85,16 +86,18 @@ def _pickled_labels(content: Any) -> tuple[list[str], list[int]]:
 
 
 def _written_labels(path: Path) -> tuple[list[str], list[int]]:
-    """A class number on each line, perhaps after the clip's name, and perhaps below a header."""
-    names, labels = list[str](), list[int]()
+    """A class number on each line, perhaps after the clip's name. A header with `label` may order them otherwise."""
+    names, labels, column = list[str](), list[int](), -1
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         delimiter = next((mark for mark in "\t;," if mark in line), " ")
         cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), []) if cell.strip()]
-        if cells and cells[-1].isdecimal() and len(cells) <= 2:
-            names += cells[:-1]
-            labels.append(int(cells[-1]))
-        elif cells and labels:
-            raise Damaged(path, "expected a clip's name and its class number", number)
+        if "label" in (header := [cell.lower() for cell in cells]):
+            column = header.index("label")
+        elif 0 < len(cells) <= 2 and column < len(cells) and (whole := WHOLE.fullmatch(cells.pop(column))):
+            names += cells
+            labels.append(int(whole[1]))
+        elif header and (labels or column >= 0):
+            raise Damaged(path, "expected two cells at most: a clip's name, and its class as a whole number", number)
     if not labels or len(names) not in (0, len(labels)):
         raise Damaged(path, "expected a clip's name and its class number on each line")
     return names, labels

@@ -87,12 +87,11 @@ def _model_rows(findings: Findings, chosen: Sequence[Group], with_absent: bool) 
     streams = len({group.stream for group in chosen}) > 1
 
     def labels(group: Group) -> Row:
-        size = Number(group.runs[0].result.parameters / 1e6, ".3g")
-        return {"Model": model_name(group), "Stream": group.stream if streams else None, "Parameters, M": size}
+        return {"Model": model_name(group), "Stream": group.stream if streams else None}
 
     measured, rows = dict(zip(chosen, _rows(findings, chosen, labels, reported.for_model), strict=True)), list[Row]()
     for own in sorted_out(chosen, lambda group: group.arena):
-        rows += [measured[group] for group in own]
+        rows += [measured[g] | {"Parameters, M": Number(g.runs[0].result.parameters / 1e6, ".3g")} for g in own]
         known = {group.recipe.model.name for group in own if reported.for_model(group)[0]}
         for name, top1 in reported.MODELS.get(reported.place(own[0]), {}).items() if with_absent else ():
             if name not in known:

@@ -36,7 +36,7 @@ def render(table: Table) -> str:
     caption = f"\\caption{{{text(f'{title}. {table.caption}{legend}')}}}\\label{{tab:{table.name}}}"
     if len(table.rows) > LONG:
         lines = [
-            f"{{\\scriptsize\\begin{{longtable}}{{{columns}}}",
+            f"{{\\scriptsize\\tabcolsep=2pt\\begin{{longtable}}{{{columns}}}",
             f"{caption} \\\\",
             *head,
             "\\endfirsthead",

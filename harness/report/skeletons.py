@@ -11,6 +11,7 @@ from harness.report.svg import BLUE, RED, drawing, label, paint, pixels, shade, 
 from harness.task import Task
 
 SIDE, GAP, TOP = 100, 12, 22  # pixels
+LEAST_SCALE = 0.2  # of an even share, so that nearly even maps look it
 
 
 def motion_panel(name: str, task: Task, maps: Mapping[str, NDArray[Any]]) -> Element:
@@ -22,7 +23,9 @@ def motion_panel(name: str, task: Task, maps: Mapping[str, NDArray[Any]]) -> Ele
         if kind == "mja":
             parts += _skeleton(task, maps["pose"], values, left)
         else:
-            parts.append(pixels(shade(BLUE, (values - values.min()) / max(np.ptp(values), 1e-9)), left, TOP, SIDE))
+            parts.append(
+                pixels(shade(BLUE, (values - values.min()) / max(np.ptp(values), LEAST_SCALE)), left, TOP, SIDE)
+            )
             parts.append(tag("rect", x=left, y=TOP, width=SIDE, height=SIDE, fill="none", stroke="#ccc"))
         extent = f"{'w' if kind == 'mja' else 'S'} {values.min():.2f} to {values.max():.2f}"
         parts.append(label(left + SIDE / 2, TOP + SIDE + 14, extent, "middle", fill="#666"))
@@ -41,7 +44,7 @@ def _skeleton(task: Task, pose: NDArray[Any], weights: NDArray[Any], left: float
         places[[joint, parent]].ravel() for joint, parent in enumerate(layout.parents()) if seen[[joint, parent]].all()
     )
     yield tag("path", d="".join("M{:.1f} {:.1f}L{:.1f} {:.1f}".format(*bone) for bone in bones), stroke="#aaa")
-    excess = (weights - 1).clip(min=0) / max(weights.max() - 1, 1e-9)
+    excess = (weights - 1).clip(min=0) / max(weights.max() - 1, LEAST_SCALE)
     for joint in (joint for joint in weights.argsort().tolist() if seen[joint]):
         tip, (x, y) = tag("title", text=f"{list(layout.joints)[joint]}: {weights[joint]:.2f}"), places[joint].tolist()
         colour = paint(shade(RED, 0.25 + 0.75 * excess[joint])) if excess[joint] else "#bbb"
