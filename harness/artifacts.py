@@ -250,7 +250,7 @@ class Inventory:
     def __init__(self, output: Location) -> None:
         self.output = output
         self.records: dict[str, Record] = {}
-        self._whole: set[str] = set()
+        self.files: dict[str, set[str]] = {}  # of each of those
         for name, files in _by_folder(output / "trials").items():
             self._add(name, files)
         unfinished = {name: checkpoints_among(files) for name, files in _by_folder(output / "unfinished").items()}
@@ -261,12 +261,12 @@ class Inventory:
 
     def whole(self, name: str) -> Record | None:
         """The record of a trial that has finished, and still has its files."""
-        return self.records[name] if name in self._whole else None
+        record = self.records.get(name)
+        return record if record and set(record.trial.result_files()) <= self.files[name] else None
 
     def _add(self, name: str, files: list[str]) -> None:
         if RECORD in files and (record := TrialFolder(self.output, name).record()):
-            self.records[name] = record
-            self._whole |= {name} if set(record.trial.result_files()) <= set(files) else set()
+            self.records[name], self.files[name] = record, set(files)
 
 
 def _by_folder(root: Location) -> dict[str, list[str]]:

@@ -24,6 +24,8 @@ class Card(NamedTuple):
 
 def model_file(given: Location) -> Location:
     """A trial's folder stands for its model."""
+    if given.name.endswith((".yaml", ".yml")):
+        raise HarnessError(f"{given} is a study. Name one of its trials' folders.")
     for file in (given, given / FILE):
         if file.is_file():
             return file

@@ -51,6 +51,10 @@ def _labels_of(ids: NDArray[np.str_], labels: Mapping[str, int], classes: int, p
     found = [labels.get(id, labels.get(id.removeprefix("test_"))) for id in ids.tolist()]
     if unknown := [id for id, label in zip(ids, found, strict=True) if label is None]:
         raise HarnessError(f"{len(unknown)} clips of {path} have no label, such as {', '.join(unknown[:3])}.")
+    positions = {id.removeprefix("test_") for id in ids.tolist()}
+    if positions == set(map(str, range(len(ids)))) and str(len(ids)) in labels:
+        count = sum(key.isdecimal() for key in labels)
+        raise HarnessError(f"{path} has {len(ids)} clips, known only by their positions, and there are {count} labels.")
     known = np.array(found, np.int64)
     if not 0 <= known.min() <= known.max() < classes:
         raise HarnessError(

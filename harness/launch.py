@@ -107,7 +107,7 @@ def estimated(state: "State", site: "Site") -> "Estimate":
 def run(plan: "Plan", config: Path, old_code: "OldCode | None", site: "Site", as_json: bool) -> None:
     from harness.cli.results import show_results
     from harness.locks import sole_writer
-    from harness.report import write_report
+    from harness.report import clear_up, write_report
     from harness.report.findings import Findings
     from harness.study.checks import require_lasting
     from harness.study.datasets import locate_all
@@ -119,6 +119,7 @@ def run(plan: "Plan", config: Path, old_code: "OldCode | None", site: "Site", as
     datasets = locate_all(plan.study, plan.datasets)
     with sole_writer(plan.study.output), site.connected():
         close_last_status(plan.study.output)
+        clear_up(plan.study.output)
         if not all(dataset.store for dataset in datasets.values()):
             site.check()
         state = State(plan, {name: dataset.prepared() for name, dataset in datasets.items()}, old_code)

@@ -83,9 +83,11 @@ def _yaml(value: object) -> str:
 
 
 def _sizes(store: Store) -> dict[str, float]:
-    train = store.rows(next(iter(store.manifest.splits)), "train")
-    if len(train) < 2:
-        raise HarnessError(f"A study needs training clips, and {store.folder} has {len(train)}.")
+    train, test = (store.rows(next(iter(store.manifest.splits)), side) for side in ("train", "test"))
+    if len(train) < 2 or not len(test):
+        raise HarnessError(
+            f"A study needs training and test clips, and {store.folder} has {len(train)} and {len(test)}."
+        )
     length, large = int(np.median(store.column("frames")[train])), len(train) >= LARGE
     batch, accumulate = (16 if len(train) >= 64 else 8), 1 + large
     steps = max(1, len(train) // (batch * accumulate))
@@ -155,7 +157,8 @@ def _draft_layout(source: Source, joints: list[str], path: Path) -> Path:
     poses, planar = _sample(source, joints)
     tallest = "xyz"[int(np.nanmedian(np.fmax.reduce(poses, axis=1) - np.fmin.reduce(poses, axis=1), axis=0).argmax())]
     lines = [
-        "# Guessed from which joints keep their distance. Check it with `harness show`, and correct it.",
+        "# Guessed from which joints keep their distance. Check it with `harness show`.",
+        "# After correcting it, delete the study file and run `harness init` with --layout to look again.",
         f"up: {'-y' if planar else tallest}",
         "joints:  # each with its parent",
         *(

@@ -1,6 +1,6 @@
 """What a network needs to know of its data."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from harness.config import Recipe
 from harness.errors import HarnessError
@@ -17,6 +17,7 @@ class Task(BaseModel):
     planar: bool = False  # whether the channels are x, y and confidence, not x, y and z
     span: float | None = None  # of a typical pose, in the data's units
     fingerprint: str = ""  # of the store
+    trained_on: str = Field(default="", repr=False)  # a saved model's: the marks of its training clips
 
     def __str__(self) -> str:
         return f"{self.layout} in {'2D' if self.planar else '3D'}"

@@ -65,7 +65,7 @@ def test_a_start_counts_by_its_content(start, store, tmp_path):
     ("arguments", "message"),
     [
         ([], "model.width is 4, and model.init has 8"),
-        (["model.width=8", "data.split=xview"], "has seen test clips of xview"),
+        (["model.width=8", "data.split=xview"], "was trained on 32 of the 48 test clips of xview"),
     ],
 )
 def test_a_start_that_does_not_fit_is_refused(start, store, tmp_path, arguments, message):

@@ -60,6 +60,13 @@ def test_different_clips_are_refused(files):
     assert f"1 only in {files[0]}, such as clip0" in harness("fuse", *files).stderr
 
 
+def test_positions_need_as_many_labels(files):
+    assert (
+        "29 clips, known only by their positions"
+        in harness("fuse", pickled(files[0], list(LOGITS[0, 1:])), *files[2:4]).stderr
+    )
+
+
 def test_scores_that_would_run_code_are_refused(files, tmp_path):
     pickled(files[1], RunsCode(tmp_path / "ran"))
     assert (harness("fuse", *files).exit_code, (tmp_path / "ran").exists()) == (1, False)

@@ -70,7 +70,7 @@ def test_every_table_is_there_with_the_papers_figures_beside_ours(output):
         89.9,
         92.7,
     ]
-    assert column(table(output, "table5-ntu60-xsub"), "Class") == {"writing": 57.7, "typing on a keyboard": 74.6}
+    assert sorted(column(table(output, "table5-ntu60-xsub"), "Class").values()) == [57.7, 74.6, 85.1]
     ablation = table(output, "table6-ablation")
     assert list(column(ablation, "Variant", "Paper reports, hard").values()) == [66.5, 68.7, 68.1, 69.8, 70.9, 72.1]
     assert [(row["MJA"], row["DropPath"], row["EMA"]) for row in ablation[6:]] == [

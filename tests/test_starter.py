@@ -27,6 +27,10 @@ def test_a_crowd_in_2d_with_missing_joints():
     launched = launch("study.yaml", *QUICK)
     assert (launched.exit_code, "Preparing" in launched.stderr) == (0, False)
     assert [one["id"] for one in json.loads(harness("predict", "study.yaml", source, "--json").stdout)] == list(clips)
+    np.save("metres.npy", clips["clip0"] + (0, 0, 2))
+    assert (
+        "in 3D, and the model is for coco17 (17 joints) in 2D" in harness("predict", "study.yaml", "metres.npy").stderr
+    )
     assert "exists already" in harness("init", source).stderr
 
 

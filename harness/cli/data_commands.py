@@ -25,7 +25,7 @@ StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave damaged files and clips out, and go on.")]
 LayoutOption = Annotated[str | None, typer.Option(metavar="L", help="A built-in skeleton, or a layout file.")]
 People = Annotated[int | None, typer.Option(min=1, help="Keep at most this many in a clip, the most prominent.")]
-Third = Annotated[Literal["z", "score"] | None, typer.Option(help="What the third channel of .npy files is.")]
+Third = Annotated[Literal["z", "score"] | None, typer.Option(help="What the third channel of arrays is.")]
 
 
 @app.command(rich_help_panel="Data")

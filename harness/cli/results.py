@@ -24,7 +24,8 @@ def show_results(findings: Findings, output: Location, as_json: bool, trained: i
         )
         return
     for own in sorted_out(groups(findings), lambda group: (group.cell.experiment, group.arena)):
-        _show_experiment(own)
+        if any(group.runs for group in own):
+            _show_experiment(own)
     stdout.print()
     for stamp in stamps(findings):
         stdout.print(stamp, style="yellow", soft_wrap=True)
@@ -35,7 +36,7 @@ def _show_experiment(own: list[Group]) -> None:
     keys = varied(own)
     rows = [
         (
-            *([str(g.settings[key]) for key in keys] or [g.recipe.model.name]),
+            *([str(g.settings[key]) for key in keys] or [g.network]),
             *shown(g.top1()),
             shown(g.mean_class())[0],
             g.size,

@@ -67,6 +67,11 @@ class Batches:
         clips = self.features(raw, self._send(frames.ravel()), augmentation)
         return Batch(clips, self._send(np.flatnonzero(exists[:, :, 0])), self._send(self.labels[rows]))
 
+    def raw(self, rows: Rows) -> Iterator[NDArray[np.float32]]:
+        """Each clip's coordinates as the store has them."""
+        ends = self.starts + self.bodies * self.frames
+        return (self.points[self.starts[row] : ends[row]].cpu().numpy() for row in rows)
+
     def typical_pose(self, rows: Rows) -> NDArray[np.float32]:
         """(V, C): of the first person halfway through these clips, the whole pose that is nearest to the others."""
         poses = self.points[torch.from_numpy(self.starts[rows] + self.frames[rows] // 2)].cpu()

@@ -18,6 +18,7 @@ from harness.readers.own import natural
 from harness.readers.tidying import WIDEST_CLIP, WIDEST_POSE
 
 BATCH_BYTES = 2**24
+NARROWEST_POSE = 100  # times smaller than a typical one
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Gathered:
         waiting.sort(key=lambda one: (natural(one.recording.id), one.recording.id))
         self._waiting = self._without_absurd(waiting, skip_bad)
         recordings = [one.recording for one in self._waiting]
+        self._subjects = _one_spelling([one.subject for one in recordings])
         if repeated := [id for id, count in Counter(one.id for one in recordings).items() if count > 1]:
             raise HarnessError(f"Two clips are named {repeated[0]}. Rename one.")
         self.classes = classes or _classes(recordings)
@@ -54,14 +56,11 @@ class Gathered:
     def _without_absurd(self, waiting: list[_Waiting], skip_bad: bool) -> list[_Waiting]:
         typical, kept = float(np.median([one.span for one in waiting if one.span] or [np.inf])), []
         for one in waiting:
-            if one.span <= WIDEST_POSE * typical and one.travel <= WIDEST_CLIP * typical:
+            is_odd = one.span > WIDEST_POSE * typical or 0 < one.span < typical / NARROWEST_POSE
+            if not is_odd and one.travel <= WIDEST_CLIP * typical:
                 kept.append(one)
                 continue
-            what = (
-                f"a pose that spans {one.span:.4g}"
-                if one.span > WIDEST_POSE * typical
-                else f"poses {one.travel:.4g} apart"
-            )
+            what = f"a pose that spans {one.span:.4g}" if is_odd else f"poses {one.travel:.4g} apart"
             reason = (
                 f"The clip {one.recording.id} has {what}, where a typical pose spans {typical:.4g}. Is it in other "
                 "units, or does a number such as -9999 stand for a missing joint? Leave those empty or NaN."
@@ -73,8 +72,7 @@ class Gathered:
         """Whether each clip is for training; None if the split leaves it out."""
         sides = [one.sides.get(split) for one in recordings]
         if not any(sides):
-            subjects = [one.subject for one in recordings]
-            tested, how = made_up_test_side(self._labels, subjects, [one.digest for one in self._waiting])
+            tested, how = made_up_test_side(self._labels, self._subjects, [one.digest for one in self._waiting])
             log.warning(f"The data names no split, so {tested.sum():,} of its clips are for testing, chosen {how}.")
             return (~tested).tolist()
         if unplaced := [one.id for one in recordings if not one.sides]:
@@ -91,10 +89,16 @@ class Gathered:
             self._spool.seek(one.offset)
             points = np.frombuffer(self._spool.read(4 * int(np.prod(one.shape))), np.float32).reshape(one.shape)
             sides = {split: side for split, sides in self._in_train.items() if (side := sides[row]) is not None}
-            batch.append(Clip(one.recording.id, int(self._labels[row]), points, sides, one.recording.subject))
+            batch.append(Clip(one.recording.id, int(self._labels[row]), points, sides, self._subjects[row]))
             if (size := size + points.nbytes) > BATCH_BYTES or row == len(self._waiting) - 1:
                 yield batch
                 batch, size = [], 0
+
+
+def _one_spelling(subjects: list[str | None]) -> list[str | None]:
+    """Or S01 and s01 could end on different sides."""
+    first: dict[str, str] = {}
+    return [subject and first.setdefault(subject.casefold(), subject) for subject in subjects]
 
 
 def _classes(recordings: list[Recording]) -> tuple[str, ...]:

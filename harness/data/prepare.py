@@ -88,6 +88,7 @@ def prepare(source: Source, folder: Location, reader: Reader | None = None) -> S
                 skipped += left_out
             if not writer.rows:
                 examples = "".join(f"\n  {entry.id}: {entry.reason}" for entry in skipped[-3:])
+                examples += "\nA joint with a score of 0 counts as missing." * any(s.kind == "empty" for s in skipped)
                 raise HarnessError(f"{source.source} has no usable clip.{examples}")
             writer.finish(skipped)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(s.kind for s in skipped).items())

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from harness.data.leaks import require_unseen
 from harness.data.store import Store
 from harness.errors import HarnessError, suggest
 from harness.inference.recogniser import Recogniser
@@ -23,11 +24,7 @@ def evaluate(model: Recogniser, store: Store, split: str | None) -> Scores:
         raise HarnessError(f"{store.folder} {cause}. {suggest(split, manifest.splits)}")
     if not (rows := store.rows(split, "test")).size:
         raise HarnessError(f"The split {split} of {store.folder} has no test clips.")
-    if own_data and (seen := np.intersect1d(rows, store.rows(own_split, "train")).size):
-        raise HarnessError(
-            f"The model was trained on the split {own_split}, whose training side has {seen:,} of the {len(rows):,} "
-            f"test clips of {split}. Its accuracy there would mean nothing."
-        )
+    require_unseen(model.task, own_split, store, split, "The model")
     ids, labels = store.column("id")[rows].astype(str), _in_the_models_terms(model, store, store.column("label")[rows])
     clips = (
         (id, model.clip(points, f"{store.folder}, clip {id}"))

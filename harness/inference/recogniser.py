@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from harness.config import Precision
 from harness.ensembles import members
-from harness.errors import HarnessError
+from harness.errors import HarnessError, suggest
 from harness.features import Features
 from harness.files import Location, location
 from harness.inference import windows
@@ -60,7 +60,12 @@ def load(
     if isinstance(given, Path) and given.suffix in (".yaml", ".yml"):
         given = load_study(given).output
     weights = members(given)
-    chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if precision not in (None, *get_args(Precision)):
+        raise HarnessError(f"Unknown precision '{precision}'. {suggest(str(precision), get_args(Precision))}")
+    try:
+        chosen = torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:
+        raise HarnessError(f"The device '{device}' cannot be used: {error}") from None
     return Recogniser([saved.load(file, network) for file in weights], list(weights.values()), chosen, precision)
 
 
@@ -90,7 +95,10 @@ class Recogniser:
 
         The channels are x, y and z, or x, y and perhaps confidence for a 2D model. A missing joint is NaN.
         """
-        array, task = as_people(np.asarray(points), "The clip"), self.task
+        try:
+            array, task = as_people(np.asarray(points), "The clip"), self.task
+        except ValueError as error:
+            raise HarnessError(f"The clip is no regular array: {error}") from None
         if array.shape[2] != len(task.layout.joints) or array.shape[3] not in ((2, 3) if task.planar else (3, 4)):
             found = f"{describe_count(array.shape[2])} with {array.shape[3]} channels"
             raise HarnessError(f"The clip has {found}, and the model is for {task}.")
@@ -127,7 +135,7 @@ class Recogniser:
         if not path.exists():
             raise HarnessError(f"{path} does not exist.")
         task = self.task
-        options = Options(layout=task.layout, third="score" if task.planar else "z", model=task)
+        options = Options(layout=task.layout, model=task)
         return reader_for(format or detect_format(path)).recordings(path, options)
 
     def clip(self, points: Points, where: object) -> Points:

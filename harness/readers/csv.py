@@ -1,5 +1,7 @@
 """CSV files with a row for each person and frame, in any order."""
 
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -9,11 +11,12 @@ from harness.machine import scratch_file
 from harness.readers.base import Part, Recording, Skipped
 from harness.readers.csv_file import Header, read_blocks, read_header
 from harness.readers.csv_rows import Rows
-from harness.readers.own import (
-    NeedsLayout,
-    OwnReader,
-)
-from harness.skeleton import plain_name
+from harness.readers.own import NeedsLayout, OwnReader
+from harness.skeleton import Layout, plain_name
+
+LISTED = 10
+
+log = logging.getLogger(__name__)
 
 
 class Csv(OwnReader):
@@ -35,24 +38,30 @@ class Csv(OwnReader):
         return self._settle(read_header(files[0].path), files[0])
 
     def _settle(self, header: Header, file: Part) -> None:
-        names = set(header.joints)
-        own = next((one for one in LAYOUTS.values() if set(one.joints) == names), None)
+        names = set(map(_squeezed, header.joints))
+        own = next((one for one in LAYOUTS.values() if set(map(_squeezed, one.joints)) == names), None)
         if not (layout := self.options.layout or own):
             raise NeedsLayout(
                 f"The joints of {file} ({', '.join(list(header.joints)[:4])}, ...) are not those of a built-in layout. "
                 "Give --layout (in a study, `layout:`) a file with each joint's parent. `harness init` can draft it.",
-                list(header.joints),
-                named=True,
+                _in_numbered_order(header) or list(header.joints),
+                named=not _in_numbered_order(header),
             )
-        self.layout = layout
-        if lacking := [joint for joint in layout.joints if plain_name(joint) not in names]:
+        self.layout, columns = layout, _columns(header, layout)
+        if lacking := [joint for joint, found in columns.items() if not found]:
             raise HarnessError(
                 f"{file} has {own or describe_count(len(names))}, and {self.options.expecting} is {layout}. "
                 f"It has no columns for {', '.join(lacking[:5])}{', ...' * (len(lacking) > 5)}."
             )
-        self.planar = not any("z" in header.joints[plain_name(joint)] for joint in layout.joints)
+        self.planar = not any("z" in found for found in columns.values())
+        used = {*header.texts.values(), *(at for found in columns.values() for at in found.values())}
+        self._unused = [name for at, name in enumerate(header.names) if name and at not in used]
+        self._absent = [key for key in ("frame", "person", "subject") if key not in header.texts]
 
     def read(self, part: Part) -> Iterator[Recording | Skipped]:
+        if self._unused:
+            absent = f" There is none for {' or '.join(self._absent)}." * bool(self._absent)
+            log.warning(f"These columns are not used: {', '.join(self._unused[:LISTED])}.{absent}")
         with scratch_file() as spool:
             rows = Rows(spool, len(self.layout.joints), self.planar, [file.path for file in self._files])
             for number, file in enumerate(self._files):
@@ -66,8 +75,7 @@ class Csv(OwnReader):
     def _add(self, rows: Rows, number: int, file: Part) -> None:
         header, columns = read_header(file.path), {}
         axes = "xy" if self.planar else "xyz"
-        for slot, joint in enumerate(map(plain_name, self.layout.joints)):
-            found = header.joints.get(joint, {})
+        for slot, (joint, found) in enumerate(_columns(header, self.layout).items()):
             if set(found) - {"score"} != set(axes):
                 raise Damaged(
                     file, f"it needs exactly the columns {', '.join(f'{joint}_{a}' for a in axes)}", header.line
@@ -78,3 +86,24 @@ class Csv(OwnReader):
         wanted, places = map(list, zip(*columns.values(), strict=True))
         for block in read_blocks(file.path, header, wanted, list(columns)):
             rows.add(block, places, list(columns), number, file.name)
+
+
+def _squeezed(joint: str) -> str:
+    """One spelling for leftEye and left_eye."""
+    return plain_name(joint).replace("_", "")
+
+
+def _in_numbered_order(header: Header) -> list[str]:
+    """The joints, if they are only numbered, as landmark_0 and landmark_1 are."""
+    found = [re.fullmatch(r"(\D*)(\d{1,9})", joint) for joint in header.joints]
+    numbers = {match[0]: int(match[2]) for match in found if match and found[0] and match[1] == found[0][1]}
+    return sorted(numbers, key=numbers.__getitem__) if len(numbers) == len(found) else []
+
+
+def _columns(header: Header, layout: Layout) -> dict[str, dict[str, int]]:
+    """Those of each of the layout's joints, by name; or by position, if the file only numbers as many."""
+    by_name = {_squeezed(joint): columns for joint, columns in header.joints.items()}
+    found = {joint: by_name.get(_squeezed(joint), {}) for joint in layout.joints}
+    if not all(found.values()) and len(numbered := _in_numbered_order(header)) == len(found):
+        return {joint: header.joints[name] for joint, name in zip(found, numbered, strict=True)}
+    return found

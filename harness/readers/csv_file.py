@@ -3,6 +3,7 @@
 import csv
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +21,16 @@ from harness.skeleton import MAX_JOINTS, plain_name
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # at most, above the header
 LONGEST_LINE, BLOCK_BYTES = 2**20, 2**22
-TEXT_COLUMNS = ("clip", "frame", "person", "label", "subject", "split")
-CHANNEL = re.compile(r"(.+)_(x|y|z|score|conf|confidence|visibility)")
+TEXT_COLUMNS = {  # each with the names that stand in for it, in order of preference
+    "clip": ("clip", "clip_id", "video", "video_id", "sequence", "sequence_id"),
+    "frame": ("frame", "frame_id", "frame_idx", "frame_index", "frame_number", "frame_no"),
+    "person": ("person", "person_id", "track", "track_id", "body", "body_id"),
+    "label": ("label", "action", "class", "label_id"),
+    "subject": ("subject", "subject_id", "participant", "participant_id"),
+    "split": ("split",),
+}
+CHANNEL = re.compile(r"(?!(?:bounding_|b)?box_)(.+)_(x|y|z|score|conf|confidence|visibility|likelihood|v)")
+NUMBERED = re.compile(r"^([xyzv])_?(\d+)$")  # x1, y1, z1
 MISSING = pa.array(["", "nan", "na", "n/a", "#n/a", "null", "none", "-"])
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 NOT_UTF8 = "it is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'"
@@ -30,7 +39,7 @@ NOT_UTF8 = "it is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'"
 class Header(NamedTuple):
     line: int
     delimiter: str
-    width: int
+    names: list[str]
     texts: dict[str, int]  # the column of each of TEXT_COLUMNS that it has
     joints: dict[str, dict[str, int]]  # the column of each joint's x, y, z and score
 
@@ -46,40 +55,46 @@ def read_header(path: Path) -> Header:
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number in range(1, TITLE_LINES + 1):
-                line = file.readline(LONGEST_LINE)
-                if found := _as_header(line):
-                    return _header(path, number, *found)
+                if found := _as_header(file.readline(LONGEST_LINE)):
+                    delimiter, names = found
+                    # Some programs end each row, but not the header, with a delimiter.
+                    first = _cells(file.readline(LONGEST_LINE), delimiter)
+                    trailing = len(first) == len(names) + 1 and not first[-1].strip()
+                    return _header(path, number, delimiter, names + [""] * trailing)
     except UnicodeDecodeError:
         raise Damaged(path, NOT_UTF8) from None
     raise Damaged(path, "it has no header with columns such as clip, frame, label, nose_x, nose_y")
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([line], delimiter=delimiter), [])
+    return []
+
+
 @functools.lru_cache(maxsize=8)  # a folder's files tend to have one header
 def _as_header(line: str) -> tuple[str, list[str]] | None:
     for delimiter in DELIMITERS:
-        with suppress(csv.Error):
-            names = [plain_name(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
-            if sum(name.endswith(("_x", "_y")) for name in names) >= 4:
-                return delimiter, names
+        names = [NUMBERED.sub(r"joint\2_\1", plain_name(name)) for name in _cells(line, delimiter)]
+        if sum(name.endswith(("_x", "_y")) for name in names) >= 4:
+            return delimiter, names
     return None
 
 
 def _header(path: Path, line: int, delimiter: str, names: list[str]) -> Header:
-    texts: dict[str, int] = {}
     joints: dict[str, dict[str, int]] = {}
     for column, name in enumerate(names):
         if channel := CHANNEL.fullmatch(name):
-            taken, key = joints.setdefault(channel[1], {}), channel[2] if len(channel[2]) == 1 else "score"
-        elif (key := name.removesuffix("_id")) in TEXT_COLUMNS:
-            taken = texts
-        else:
-            continue
-        if taken.setdefault(key, column) != column:
-            raise Damaged(path, f"the column {name} comes twice", line)
+            joints.setdefault(channel[1], {})[channel[2] if channel[2] in "xyz" else "score"] = column
     joints = {joint: columns for joint, columns in joints.items() if columns.keys() != {"score"}}
     if len(joints) > MAX_JOINTS:
         raise Damaged(path, f"it has {len(joints):,} joints, and the limit is {MAX_JOINTS:,}", line)
-    return Header(line, delimiter, len(names), texts, joints)
+    spelt = {key: [name for name in aliases if name in names] for key, aliases in TEXT_COLUMNS.items()}
+    texts = {key: names.index(found[0]) for key, found in spelt.items() if found}
+    used, counts = {*texts.values(), *(at for columns in joints.values() for at in columns.values())}, Counter(names)
+    if twice := [names[column] for column in sorted(used) if counts[names[column]] > 1]:
+        raise Damaged(path, f"the column {twice[0]} comes twice", line)
+    return Header(line, delimiter, names, texts, joints)
 
 
 def read_blocks(path: Path, header: Header, wanted: list[int], column_names: list[str]) -> Iterator[Block]:
@@ -88,11 +103,12 @@ def read_blocks(path: Path, header: Header, wanted: list[int], column_names: lis
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
-        blank = not row.text.strip(f"{header.delimiter} \t\xa0\x1a")
+        # A row that stops before its first joint is a frame with nobody in it.
+        blank = row.actual_columns <= min(wanted) or not row.text.strip(f"{header.delimiter} \t\xa0\x1a")
         (passed_over if blank else ragged).append(row.number if blank else row)
         return "skip" if blank else "error"
 
-    names, numbers, done = [str(column) for column in range(header.width)], _Numbers(path), 0
+    names, numbers, done = [str(column) for column in range(len(header.names))], _Numbers(path), 0
     used = [str(column) for column in (*header.texts.values(), *wanted)]
     try:
         for batch in pyarrow.csv.open_csv(
@@ -101,7 +117,10 @@ def read_blocks(path: Path, header: Header, wanted: list[int], column_names: lis
                 use_threads=False, block_size=BLOCK_BYTES, skip_rows=header.line, column_names=names
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=header.delimiter, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                delimiter=header.delimiter,
+                ignore_empty_lines=False,
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
         ):
@@ -110,7 +129,7 @@ def read_blocks(path: Path, header: Header, wanted: list[int], column_names: lis
             for line in passed_over:
                 lines[lines >= line] += 1
             first = pc.utf8_lower(batch[str(wanted[0])])
-            is_header = pc.match_substring_regex(first, r"[\W_]x\W*$").to_numpy(zero_copy_only=False)
+            is_header = pc.match_substring_regex(first, r"[\W_]x\W*$|^\W*x_?\d+\W*$").to_numpy(zero_copy_only=False)
             batch, lines = (batch.filter(~is_header), lines[~is_header]) if is_header.any() else (batch, lines)
             texts = {name: pc.utf8_trim_whitespace(batch[str(column)]) for name, column in header.texts.items()}
             cells = pa.concat_arrays([batch[str(column)] for column in wanted])
@@ -123,9 +142,9 @@ def read_blocks(path: Path, header: Header, wanted: list[int], column_names: lis
             yield Block(lines, texts, values.reshape(len(wanted), len(batch)).T, mistakes)
     except pa.ArrowInvalid as error:
         if ragged:
-            counts = f"it has {ragged[0].actual_columns} cells, and the header {header.width}"
+            counts = f"it has {ragged[0].actual_columns} cells, and the header {len(header.names)}"
             hint = ". Are its decimal commas unquoted?" * (
-                header.delimiter == "," and ragged[0].actual_columns > header.width
+                header.delimiter == "," and ragged[0].actual_columns > len(header.names)
             )
             raise Damaged(path, counts + hint, ragged[0].number) from None
         if "Empty CSV" not in str(error):

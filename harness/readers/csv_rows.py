@@ -121,17 +121,32 @@ class Rows:
 
     def _pieces(self, keys: NDArray[Any], where: str) -> Iterator[Piece]:
         starts = np.flatnonzero(np.diff(keys["frame"], prepend=keys["frame"][0] - 1))
-        everyone = np.unique(keys["person"])
-        if len(everyone) > MAX_PEOPLE:
-            raise Damaged(where, f"it has {len(everyone):,} people, and the limit is {MAX_PEOPLE}")
+        keys["person"] = _slots(keys, where)
+        people = keys["person"].max() + 1
         self.spool.flush()
         for own in np.split(keys, starts[PIECE::PIECE]):
             frames, at = np.unique(own["frame"], return_inverse=True)
-            values = np.full((len(everyone), len(frames), *self.shape), np.nan, np.float32)
+            values = np.full((people, len(frames), *self.shape), np.nan, np.float32)
             # Mapped anew for each piece, so that the pages of a long recording do not pile up.
             spooled = np.memmap(self.spool, np.float32, "r", shape=(self.count, *self.shape))
-            values[np.searchsorted(everyone, own["person"]), at] = spooled[own["row"]]
+            values[own["person"], at] = spooled[own["row"]]
             yield Piece(frames, cleaned(values, self.planar, where))
+
+
+def _slots(keys: NDArray[Any], where: str) -> NDArray[np.int64]:
+    """Each row's place among the people. A tracker that loses someone gives a new id, so ids that never meet share."""
+    ids, first, person = np.unique(keys["person"], return_index=True, return_inverse=True)
+    last = np.zeros(len(ids), np.int64)
+    np.maximum.at(last, person, np.arange(len(keys)))
+    slots, busy_until = np.zeros(len(ids), np.int64), list[int]()
+    for one in np.argsort(first):
+        start = keys["frame"][first[one]]
+        slots[one] = slot = next((at for at, end in enumerate(busy_until) if end < start), len(busy_until))
+        if slot == MAX_PEOPLE:
+            raise Damaged(where, f"it has more than {MAX_PEOPLE} people at once, which is the limit")
+        busy_until[slot : slot + 1] = [keys["frame"][last[one]]]
+    by_lowest_id = np.unique(slots, return_index=True)[1].argsort().argsort()
+    return by_lowest_id[slots][person]
 
 
 class _Column:
@@ -140,7 +155,7 @@ class _Column:
     def __init__(self, array: Any) -> None:
         encoded = array.dictionary_encode()
         self.codes: NDArray[np.int32] = encoded.indices.to_numpy()
-        self.values = [plain_text(value) for value in encoded.dictionary.to_pylist()]
+        self.values = [re.sub(r"^(\d+)[.,]0$", r"\1", plain_text(value)) for value in encoded.dictionary.to_pylist()]
 
     @classmethod
     def constant(cls, value: str, count: int) -> "_Column":

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.errors import Damaged
-from harness.layouts import BODY_25, COCO, OPENPOSE
+from harness.errors import Damaged, HarnessError
 from harness.readers.base import PIECE, Part, Piece, Recording
 from harness.readers.own import OwnReader, cleaned, from_folders
 
-IMAGE_LAYOUTS = (COCO, OPENPOSE, BODY_25)
 SHAPES = "(frames, joints, channels) or (people, frames, joints, channels), with 2, 3 or 4 channels"
 
 
@@ -26,20 +24,18 @@ class Npy(OwnReader):
         for part in self.parts:
             with suppress(Damaged):  # it is named when its turn comes
                 first = _open(part)
+                if (len(first), first.shape[3]) == (3, 2) and not (self.options.people or self.options.model):
+                    raise HarnessError(
+                        f"{part} has the shape {first.shape}. If that is ST-GCN's (channels, frames, joints, people), "
+                        "swap its first and last axes. If it is three people in 2D, add --people 3."
+                    )
                 self.settle_layout(first.shape[2], part)
-                self.planar = first.shape[3] == 2 or (first.shape[3] == 3 and self._third_is_a_score(first[:, :PIECE]))
+                self.planar = first.shape[3] == 2 or (first.shape[3] == 3 and self.third_is_a_score(first[:, :PIECE]))
                 self._channels = first.shape[3]
                 if np.any(np.abs(first[:, :PIECE]) > 0):
                     return
         if self.parts and not hasattr(self, "_channels"):
             self.settle_layout(_open(self.parts[0]).shape[2], self.parts[0])
-
-    def _third_is_a_score(self, points: NDArray[Any]) -> bool:
-        if self.options.third:
-            return self.options.third == "score"
-        third, in_pixels = points[..., 2], bool((np.abs(points[..., :2]) > 20).any())
-        could_be = not ((third < 0) | (third > 1.5)).any() and bool((third > 0).any())
-        return could_be and (in_pixels or self.layout in IMAGE_LAYOUTS)
 
     def read(self, part: Part) -> Iterator[Recording]:
         _, frames, joints, channels = _open(part).shape
@@ -71,4 +67,6 @@ def _open(part: Part) -> NDArray[Any]:
 def as_people(array: NDArray[Any], where: object) -> NDArray[Any]:
     if array.ndim not in (3, 4) or array.shape[-1] not in (2, 3, 4) or array.dtype.kind not in "fiu":
         raise Damaged(where, f"it is {array.dtype} of shape {array.shape}. Expected numbers of shape {SHAPES}")
+    if array.ndim == 4 and array.shape[1] <= 4 and len(array) > 4 * array.shape[1]:
+        raise Damaged(where, f"it has the shape {array.shape}, with frames before people. Swap its first two axes")
     return np.asarray(array if array.ndim == 4 else array[None])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from harness.errors import Damaged, HarnessError
 from harness.layouts import LAYOUTS, describe_count
 from harness.readers.base import MissingDataset, Options, Part, Points, Reader, Recording, Skipped, walk
-from harness.skeleton import MAX_JOINTS, Layout
+from harness.skeleton import MAX_JOINTS, Layout, plain_name
 
 MAX_PEOPLE = 100  # in one clip
 MAX_VALUE = 1e7  # pixels, millimetres and metres all stay far below
@@ -60,6 +60,18 @@ class OwnReader(Reader):
         if joints != len(layout.joints):
             raise HarnessError(f"{where} has {describe_count(joints)}, and {self.options.expecting} is {layout}.")
 
+    def third_is_a_score(self, points: NDArray[np.generic]) -> bool:
+        """For arrays of three channels, which do not say. A model's input gets the benefit of the doubt."""
+        if self.options.third:
+            return self.options.third == "score"
+        values = points.astype(np.float32)
+        third, in_pixels = values[..., 2], bool((np.abs(values[..., :2]) > 20).any())
+        if self.options.model and self.options.model.planar:
+            return not ((third < 0) | (third > (100 if in_pixels else 1.5))).any()
+        could_be = not ((third < 0) | (third > 1.5)).any() and bool((third > 0).any())
+        is_for_images = self.layout in LAYOUTS.values() and self.layout.up == "-y"
+        return could_be and not self.options.model and (in_pixels or is_for_images)
+
     def not_found(self, cause: str) -> HarnessError:
         return MissingDataset(f"{self.source} {cause}. Expected {self.expected}.")
 
@@ -93,8 +105,9 @@ def natural(text: str) -> list[str | tuple[int, str]]:
 def from_folders(name: str) -> tuple[str | None, dict[str, str]]:
     """The label and the side of a clip that is named by its path: [train/]class/.../clip."""
     folders = name.split("/")[:-1]
-    sides = [SIDES[folder.lower()] for folder in folders[:2] if folder.lower() in SIDES]
-    labels = [folder for folder in folders if folder.lower() not in SIDES]
+    named = [SIDES.get(re.sub(r"_?(set|data)$", "", plain_name(folder))) for folder in folders]
+    sides = [side for side in named[:2] if side]
+    labels = [folder for folder, side in zip(folders, named, strict=True) if not side]
     return next(iter(labels), None), {"default": sides[0]} if sides else {}
 
 
@@ -116,6 +129,7 @@ def cleaned(values: NDArray[np.generic], planar: bool, where: object, first_fram
     axes = 2 if planar else 3
     coordinates, confidence = points[..., :axes], points[..., axes] if points.shape[-1] > axes else np.float32(1)
     missing = np.isnan(sum(np.moveaxis(coordinates, -1, 0))) | (confidence <= 0)
+    missing |= np.logical_and.reduce([axis == -1 for axis in np.moveaxis(coordinates, -1, 0)])
     missing |= _zeros_that_mean_missing(coordinates, missing)
     result = np.empty((*points.shape[:3], 3), np.float32)
     result[..., :axes] = coordinates

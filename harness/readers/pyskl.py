@@ -41,9 +41,13 @@ class Pyskl(OwnReader):
         }
         if len(self._records) < len(content["annotations"]):
             raise Damaged(part, "two of its annotations have the same name")
-        *_, joints, channels = next(iter(self._records.values()))["keypoint"].shape
-        self.planar = channels == 2
-        self.settle_layout(joints, part, {(17, 2): COCO, (25, 3): NTU}.get((joints, channels)))
+        first = np.asarray(next(iter(self._records.values()))["keypoint"])
+        joints, self._channels = first.shape[-2:]
+        self.settle_layout(joints, part, {(17, 2): COCO, (25, 3): NTU}.get((joints, self._channels)))
+        self.planar = self._channels == 2 or self.third_is_a_score(first)
+        for id, record in self._records.items():
+            if isinstance(label := record.get("label"), str) and not label.isdecimal():
+                raise Damaged(part, f"the label of {id} is '{label:.40}', where this format has a class number")
         labels = {id: int(record.get("label", -1)) for id, record in self._records.items()}
         count = min(max(labels.values()) + 1, MAX_CLASSES)
         is_ntu = all(ntu.NAME.fullmatch(f"{id}.skeleton") and int(id[-3:]) == label + 1 for id, label in labels.items())
@@ -67,7 +71,7 @@ class Pyskl(OwnReader):
     def _pieces(self, record: dict[str, Any], where: str) -> Iterator[Piece]:
         try:
             points = np.asarray(record["keypoint"], np.float32)
-            if points.ndim != 4 or points.shape[2:] != (len(self.layout.joints), 2 if self.planar else 3):
+            if points.ndim != 4 or points.shape[2:] != (len(self.layout.joints), self._channels):
                 raise Damaged(where, f"its keypoint has the shape {points.shape}, and the others are {self.layout}")
             if "keypoint_score" in record:
                 points = np.concatenate([points, np.asarray(record["keypoint_score"], np.float32)[..., None]], axis=-1)

@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness.files import Location, write_text
+from harness.files import Location, remove_partials, write_text
 from harness.report import html, latex, markdown, spreadsheet, svg
 from harness.report.contents import contents
 from harness.report.document import Figure, Table
@@ -33,6 +33,12 @@ def write_report(findings: Findings) -> None:
     }
     for name, text in (parts | whole).items():
         write_text(output / name, text)
+
+
+def clear_up(output: Location) -> None:
+    """After a launch that was killed while it wrote. The caller must be the output's only launch."""
+    for folder in ("tables", "figures", "fused"):
+        remove_partials(output / folder)
 
 
 def _remove_others(output: Location, kept: list[str]) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from harness.report.comparisons import Row
 from harness.report.document import Block, Heading, Number, Paragraph, Table, number
 from harness.report.findings import Findings
+from harness.report.rows import Row
 from harness.report.statistics import accuracy
 from harness.study.spec import PAPER_HARD_CLASSES
 
@@ -51,9 +51,9 @@ def _hard_classes(findings: Findings) -> Iterator[Block]:
 def _baselines(findings: Findings) -> Iterator[Block]:
     rows: list[Row] = []
     for benchmark, facts in findings.benchmarks.items():
-        if own := [r.result for r in findings.singles if r.cell.role == "baseline" and r.cell.benchmark == benchmark]:
+        if own := [run.result for run in findings.baselines if run.cell.benchmark == benchmark]:
             held_out = {one.trial: one for one in own if one.evaluated_on == "validation"}.values()
-            clips = len({id for run in findings.singles if run.result in held_out for id in run.scores.ids})
+            clips = len({id for run in findings.baselines if run.result in held_out for id in run.scores.ids})
             row: Row = {"Benchmark": str(benchmark), "Model": own[0].model}
             row["Held-out top-1"] = accuracy([one.top1 for one in held_out], clips) if held_out else None
             rows.append(

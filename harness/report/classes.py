@@ -6,24 +6,20 @@ import numpy as np
 
 from harness.report import reported
 from harness.report.charts import bar_chart, confusion_matrix
-from harness.report.comparisons import TICK, Row, model_name
 from harness.report.document import Block, Figure, Number, Table, number
 from harness.report.groups import Group
+from harness.report.rows import TICK, Row
 from harness.report.statistics import accuracy, difference, verdicts
 
 MOST_IMPROVED, MOST_CONFUSED = 9, 5
 
 
 def _is_the_papers(group: Group) -> bool:
-    return reported.place(group) == reported.NTU60 and (group.recipe.model.name, group.stream) == ("ma_stgcn", "bone")
-
-
-def _subject(group: Group) -> str:
-    return f"{model_name(group)}, {group.stream} stream, on {group.benchmark}"
+    return reported.place(group) == reported.NTU60 and (group.network, group.stream) == ("ma_stgcn", "bone")
 
 
 def changes(ours: Group, base: Group | None) -> Iterator[Block]:
-    names, hard = ours.facts.task.classes, {entry.index for entry in ours.facts.hard or ()}
+    names, hard = ours.facts.task.classes, frozenset().union(*ours.hard)
     labels = [label for label in range(len(names)) if ours.top1(label)]
     found = [difference(ours.hits(label), base.hits(label)) if base else None for label in labels]
     paper = reported.IMPROVED if base and _is_the_papers(ours) else {}
@@ -42,7 +38,9 @@ def changes(ours: Group, base: Group | None) -> Iterator[Block]:
         }
         for label, change, verdict in zip(labels, found, verdicts(found), strict=True)
     }
-    caption = _subject(ours) + (f", against {model_name(base)}, {base.stream} stream." if base else ".")
+    caption = f"On {ours.benchmark}: {ours.subject}" + (f", against {base.subject}." if base else ".")
+    caption += " Δ is on the folds that both have." * bool(base and set(base.hits()) != set(ours.hits()))
+    caption += " A class counts as hard if it is in any fold." * (len(set(ours.hard)) > 1)
     gains = {label: change.points for label, change in zip(labels, found, strict=True) if change}
     if ranked := sorted(gains, key=lambda label: -gains[label]):
         best = [label for label in ranked[:MOST_IMPROVED] if gains[label] > 0] or ranked[:1]
@@ -75,7 +73,9 @@ def confusions(ours: Group) -> Iterator[Block]:
         }
         for true, predicted in sorted(listed, key=lambda pair: -shares[pair])
     ]
-    caption = f"{_subject(ours)}." + " Clips are summed over folds and averaged over seeds." * (len(ours.runs) > 1)
+    caption = f"On {ours.benchmark}: {ours.subject}." + " Clips are summed over folds and averaged over seeds." * (
+        len(ours.runs) > 1
+    )
     if rows:
         added = " The pairs of the paper's table are added." * bool(paper)
         yield Table.of(f"table9-{ours.arena}", "Table 9. Most confused pairs", caption + added, rows)

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from harness.report import classes, learning, roles
 from harness.report.choices import choices
-from harness.report.comparisons import comparisons
 from harness.report.document import Block, Bullets, Figure, Heading, Paragraph, Table
+from harness.report.experiments import experiment
 from harness.report.findings import Findings
 from harness.report.groups import Group, groups, sorted_out
+from harness.report.model_tables import model_tables
 from harness.report.notes import HOW_TO_READ, REPORTED, notes, stamps
 from harness.report.provenance import provenance
+from harness.report.rows import score_files
 
 
 def contents(findings: Findings) -> Iterator[Block]:
@@ -47,21 +49,31 @@ def _file_name(wanted: str, taken: set[str]) -> str:
 
 
 def _results(findings: Findings, found: list[Group]) -> Iterator[Block]:
-    blocks = list(comparisons(findings, found))
-    quotes = any(isinstance(block, Table) and "Paper reports" in block.header for block in blocks)
-    yield from map(Paragraph, [*HOW_TO_READ, *[REPORTED] * quotes] if blocks else [])
-    yield from blocks
+    numbered: list[tuple[int, Block]] = []
+    compared: set[str] = set()
+    for number, table, shown in model_tables(findings, found):
+        numbered.append((number, table))
+        compared |= set(score_files(shown))
+    for own in sorted_out(found, lambda group: group.cell.experiment):
+        files = score_files(own)
+        adds_nothing = set(files) <= compared and len(set(files)) == len(files)
+        if files and (not adds_nothing or own[0].cell.experiment.startswith("ablation")):
+            numbered += experiment(findings, own, found)
+    quotes = any(isinstance(block, Table) and "Paper reports" in block.header for _, block in numbered)
+    yield from map(Paragraph, [*HOW_TO_READ, *[REPORTED] * quotes] if numbered else [])
+    yield from (block for _, block in sorted(numbered, key=lambda pair: pair[0]))
 
 
 def _classes(findings: Findings, own: list[Group]) -> Iterator[Block]:
-    ours, base = roles.main(findings.study, own), roles.baseline(findings.study, own)
-    if base is None:  # the model that Table 1 compares with
-        base = roles.reference(findings.study, ours, [*roles.models(findings.study, own), ours])
-    yield from classes.changes(ours, None if base is ours else base)
-    yield from classes.confusions(ours)
+    ours = roles.main(findings.study, own)
+    base = roles.reference(findings.study, ours, roles.models(findings.study, own))
+    if ours.runs:
+        yield from classes.changes(ours, base if base.runs and base is not ours else None)
+        yield from classes.confusions(ours)
 
 
 def _motion(findings: Findings, own: list[Group]) -> Iterator[Block]:
-    if aware := [group for group in own if (group.recipe.model.mja or group.recipe.model.mcr) and not group.is_fusion]:
-        yield from learning.gates(ours := roles.main(findings.study, aware))
+    aware = [group for group in own if group.recipe.model.mja or group.recipe.model.mcr]
+    if aware and (ours := roles.main(findings.study, aware)).runs:
+        yield from learning.gates(ours)
         yield from learning.motion(findings, ours)

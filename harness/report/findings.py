@@ -32,11 +32,13 @@ class Findings:
         self.inventory = Inventory(output)
         self._scores = functools.cache(lambda file: Scores.load(output / file))
         self.singles = [self._single(cell, record) for cell in outline.cells if (record := self.record(cell))]
+        self.baselines = [run for run in self.singles if run.cell.role == "baseline"]
         self.fusions = [fusion for streams in self.stream_sets() if (fusion := self.fusion(streams))]
 
     def record(self, cell: CellFacts) -> Record | None:
-        record = self.inventory.whole(cell.trial or "")
-        if record is None or cell.recipe.train.ema not in record.trial.decays:
+        """Its weights may have been deleted: a report needs only scores."""
+        record, decay = self.inventory.records.get(name := cell.trial or ""), cell.recipe.train.ema
+        if record is None or record.trial.scores_file(decay) not in self.inventory.files[name]:
             return None
         return None if self.outline.retrains_old and record.code != self.outline.code else record
 

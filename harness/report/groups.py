@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.catalogue import CTR_GCN_FAMILY
+from harness.catalogue import CTR_GCN_FAMILY, SWITCHES
 from harness.config import Recipe
 from harness.report.findings import Findings, Run
 from harness.report.statistics import Accuracy, Hits, accuracy
@@ -31,7 +31,8 @@ class Group:
     facts: BenchmarkFacts
     stream: str  # or the name of a fusion
     planned: list[CellFacts] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)  # those that have finished
+    hard: list[frozenset[int]] = field(default_factory=list)  # each planned cell's hard classes
 
     @property
     def recipe(self) -> Recipe:
@@ -55,7 +56,25 @@ class Group:
 
     @property
     def is_fusion(self) -> bool:
-        return bool(self.runs[0].members)
+        return self.stream != self.recipe.data.stream
+
+    @property
+    def network(self) -> str:
+        """The model's name, and how its modules differ from those that the name stands for."""
+        model = self.recipe.model
+        usual = CTR_GCN_FAMILY.get(model.name, set())
+        changed = (f" {'−' if s in usual else '+'} {s.upper()}" for s in SWITCHES if getattr(model, s) != (s in usual))
+        return model.name + "".join(changed) + " with mean pooling" * (model.descriptor == "mean")
+
+    @property
+    def name(self) -> str:
+        variant = self.settings.get("variant", self.network)
+        return self.network if variant == self.network else f"{self.network} ({variant})"
+
+    @property
+    def subject(self) -> str:
+        """For a caption."""
+        return f"{self.name}, {self.stream} stream" + f" ({self.size})" * (len(self.runs) < len(self.planned))
 
     @property
     def trials(self) -> set[str]:
@@ -73,6 +92,8 @@ class Group:
             "seeds": len({cell.recipe.train.seed for cell in self.planned}),
         }
         whole = " × ".join(f"{count} {name}" for name, count in counts.items() if count > 1) or "1 seed"
+        if not self.runs:
+            return "not finished"
         return whole if len(self.runs) == len(self.planned) else f"{len(self.runs)} of {whole}"
 
     @functools.cached_property
@@ -100,13 +121,14 @@ class Group:
     def confusion(self) -> NDArray[np.float64]:
         """Summed over folds, and averaged over seeds."""
         splits = [run.result.split for run in self.runs]
-        return np.sum([run.scores.confusion() / splits.count(run.result.split) for run in self.runs], axis=0)
+        each = (run.scores.confusion() / splits.count(run.result.split) for run in self.runs)
+        return sum(each, np.zeros((len(self.facts.task.classes),) * 2))
 
     def mean_class(self) -> Accuracy | None:
         return self._over_classes([run.result.mean_class for run in self.runs], range(len(self.confusion)))
 
     def hard_mean(self) -> Accuracy | None:
-        return self._over_classes([run.result.hard_mean for run in self.runs], [c.index for c in self.facts.hard or ()])
+        return self._over_classes([run.result.hard_mean for run in self.runs], frozenset().union(*self.hard))
 
     def _over_classes(self, runs: Sequence[float | None], classes: Iterable[int]) -> Accuracy | None:
         """Rare classes weigh as much as common ones, so the interval is that of fewer clips."""
@@ -116,13 +138,14 @@ class Group:
 
 
 def groups(findings: Findings) -> list[Group]:
-    """Those with a finished run. Where more than joint and bone are fused, those two are also fused alone."""
+    """Finished or not. Where more than joint and bone are fused, those two are also fused alone."""
     made: dict[str, Group] = {}
 
     def add(cell: CellFacts, stream: str, run: Run | None) -> None:
         group = Group(cell, findings.benchmarks[cell.benchmark], stream)
         group = made.setdefault(repr([cell.experiment, group.arena, group.settings]), group)
         group.planned.append(cell)
+        group.hard.append(frozenset(entry.index for entry in findings.benchmarks[cell.benchmark].hard or ()))
         group.runs += [run] if run else []
 
     singles = {id(run.cell): run for run in findings.singles}
@@ -135,7 +158,7 @@ def groups(findings: Findings) -> list[Group]:
         if len(two) == 2 < len(cells):
             add(two[0], "joint + bone", findings.fusion(two))
         add(cells[0], f"{len(cells)} streams fused", fusions.get(id(cells[0])))
-    return [group for group in made.values() if group.runs]
+    return list(made.values())
 
 
 def sorted_out(found: Iterable[Group], key: Callable[[Group], Hashable]) -> list[list[Group]]:

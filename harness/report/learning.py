@@ -6,7 +6,6 @@ from statistics import fmean
 from harness import motion_maps
 from harness.artifacts import Epoch
 from harness.report.charts import COLOURS, Series, line_chart
-from harness.report.comparisons import model_name
 from harness.report.document import Figure
 from harness.report.findings import Findings
 from harness.report.groups import Group, sorted_out, varied
@@ -17,10 +16,12 @@ MOST_POINTS = 200  # on a curve
 
 
 def curves(groups: Sequence[Group]) -> Iterator[Figure]:
-    for own in sorted_out((g for g in groups if not g.is_fusion), lambda group: (group.cell.experiment, group.arena)):
+    for own in sorted_out(
+        (g for g in groups if g.runs and not g.is_fusion), lambda group: (group.cell.experiment, group.arena)
+    ):
         name, shown = own[0].cell.experiment, own[: len(COLOURS)]
         keys = varied(own)
-        labels = {g: ", ".join(str(g.settings[key]) for key in keys) or g.recipe.model.name for g in shown}
+        labels = {g: ", ".join(str(g.settings[key]) for key in keys) or g.name for g in shown}
         losses = [Series(labels[g], _by_epoch(g, lambda epoch, _: epoch.loss)) for g in shown]
         top1 = [Series(labels[g], _by_epoch(g, lambda epoch, decay: epoch.top1.get(decay))) for g in shown]
         panels = [line_chart("Training", "Epoch", "Loss", losses), line_chart("Test", "Epoch", "Top-1, %", top1)]
@@ -51,9 +52,7 @@ def gates(group: Group) -> Iterator[Figure]:
             ranges = [(min(values), max(values)) for values in blocks.values()] if len(runs) > 1 else []
             series.append(Series(name, {block: fmean(values) for block, values in blocks.items()}, ranges))
     if series:
-        caption = (
-            f"{model_name(group)}, {group.stream} stream, on {group.benchmark}, after the last epoch. Both start at 0."
-        )
+        caption = f"{group.subject}, on {group.benchmark}, after the last epoch. Both start at 0."
         caption += " Bars span the runs." * (len(group.runs) > 1)
         yield Figure(f"gates-{group.arena}", "γ and δ by block", caption, [line_chart("", "Block", "Value", series)])
 
@@ -64,7 +63,7 @@ def motion(findings: Findings, group: Group) -> Iterator[Figure]:
         return
     maps = motion_maps.read_motion_maps(path)
     notes = [
-        f"{model_name(group)}, {group.stream} stream, on {run.cell.benchmark}, seed {run.result.seed}: means over the "
+        f"{group.subject}, on {run.cell.benchmark}, seed {run.result.seed}: means over the "
         f"first person in up to {motion_maps.CLIPS_PER_CLASS} test clips of each class."
     ]
     if gate := maps.gates.get("mja"):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from ruamel.yaml import YAML
 
-from harness.report.comparisons import Row
 from harness.report.document import Block, Bullets, Heading, Number, Paragraph, Table, Value, number
 from harness.report.findings import Findings
+from harness.report.rows import Row
 
 
 def provenance(findings: Findings) -> Iterator[Block]:

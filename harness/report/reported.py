@@ -1,6 +1,9 @@
 """The figures that the MA-STGCN paper reports, by format and split. None of them is a measurement of ours."""
 
+from collections.abc import Sequence
+
 from harness.report.groups import Group
+from harness.study.spec import PAPER_HARD_CLASSES
 
 NTU60, NTU120, SBU, PKU = ("ntu60", "xsub"), ("ntu120", "xsub"), ("sbu", "folds"), ("pku-mmd", "xsub")
 
@@ -57,7 +60,13 @@ def place(group: Group) -> tuple[str, str]:
 
 
 def for_model(group: Group) -> tuple[float | None, None]:
-    return MODELS.get(place(group), {}).get(group.recipe.model.name) if group.stream == "bone" else None, None
+    return MODELS.get(place(group), {}).get(group.network) if group.stream == "bone" else None, None
+
+
+def absent(groups: Sequence[Group]) -> dict[str, float]:
+    """The paper's models on this benchmark that none of the groups stands for."""
+    known = {group.network for group in groups if group.stream == "bone"}
+    return {name: top1 for name, top1 in MODELS.get(place(groups[0]), {}).items() if name not in known}
 
 
 def for_recipe(group: Group) -> tuple[float | None, float | None]:
@@ -68,6 +77,7 @@ def for_recipe(group: Group) -> tuple[float | None, float | None]:
         return None, None
     if group.stream != "bone":
         return STREAMS.get(place(group), {}).get(group.stream) if row == FULL else None, None
-    if place(group) == NTU60:
-        return ABLATIONS.get(row, (None, None))
+    if place(group) == NTU60 and row in ABLATIONS:
+        top1, hard = ABLATIONS[row]
+        return top1, hard if tuple(entry.name for entry in group.facts.hard or ()) == PAPER_HARD_CLASSES else None
     return for_model(group) if row in (BASELINE, FULL) else (None, None)

@@ -1,8 +1,10 @@
-"""Which rows stand for a model, and which row another is compared with. Accuracy never decides either."""
+"""Which rows stand for a model, and which row another is compared with.
+
+That follows from the plan alone, never from accuracy or from what has finished.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 
-from harness.catalogue import CTR_GCN_FAMILY, SWITCHES
 from harness.report.groups import Group, sorted_out
 from harness.study.spec import Study
 
@@ -12,12 +14,13 @@ def is_baseline(study: Study, group: Group) -> bool:
 
 
 def main(study: Study, groups: Sequence[Group]) -> Group:
-    """The single stream whose recipe is nearest to the study's own."""
+    """The single stream whose recipe is nearest to the study's own; of equals, the one with the most seeds."""
     own = study.recipe.resolved().flat()
 
     def distance(group: Group) -> tuple[int, ...]:
-        differs = {key for key, value in group.recipe.flat().items() if value != own[key]} - {"train.seed"}
-        return group.is_fusion, "model.name" in differs, "data.stream" in differs, len(differs), -len(group.runs)
+        differs = {key for key, value in group.recipe.flat().items() if value != own[key]}
+        weighty = (group.is_fusion, "model.name" in differs, "data.stream" in differs)
+        return *weighty, len(differs - {"train.seed", "data.split"}), -len(group.planned), "train.seed" in differs
 
     return min(groups, key=distance)
 
@@ -28,28 +31,23 @@ def baseline(study: Study, groups: Sequence[Group]) -> Group | None:
 
 
 def models(study: Study, groups: Sequence[Group]) -> list[Group]:
-    """Of one benchmark's groups, one for each model as it is published, and the baseline."""
-    plain = [
-        group
-        for group in groups
-        if {s for s in SWITCHES if getattr(group.recipe.model, s)} == CTR_GCN_FAMILY.get(group.recipe.model.name, set())
-    ]
-    chosen = {own[0].recipe.model.name: main(study, own) for own in sorted_out(plain, lambda g: g.recipe.model.name)}
-    if (base := baseline(study, groups)) and base not in chosen.values():
-        if base.recipe.model.name != study.recipe.resolved().model.name:
-            chosen.pop(base.recipe.model.name, None)
-        chosen = {"": base} | chosen
-    own_model = study.recipe.resolved().model.name
-    return sorted(chosen.values(), key=lambda group: (group.recipe.model.name == own_model, group is base))
+    """Of one benchmark's groups: one for each model as it is published, then the baseline, then the study's own."""
+    own, base = main(study, groups), baseline(study, groups)
+    last = list(dict.fromkeys(group for group in (base, own) if group))
+    plain = (g for g in groups if g.network == g.recipe.model.name and g.network not in [one.network for one in last])
+    return [*(main(study, heap) for heap in sorted_out(plain, lambda group: group.network)), *last]
 
 
 def reference(study: Study, group: Group, table: Sequence[Group]) -> Group:
-    """On its benchmark, and where there is a choice in its stream and with its backbone: the baseline, or the first."""
+    """On its benchmark, the baseline that has most of its settings.
+
+    Without one it is the recipe's stream or the first row: of its own stream and backbone, where there is a choice.
+    """
     peers = [other for other in table if other.arena == group.arena]
-    narrowing: list[Callable[[Group], Hashable]] = [lambda other: other.stream, lambda other: other.backbone]
+    if baselines := [other for other in peers if is_baseline(study, other)]:
+        return min(baselines, key=lambda other: sum(other.settings.get(k) != v for k, v in group.settings.items()))
+    narrowing: list[Callable[[Group], Hashable]] = [lambda g: g.settings.get("data.stream"), lambda g: g.backbone]
     for key in narrowing:
         alike = [other for other in peers if key(other) == key(group)]
         peers = alike if len(alike) > 1 else peers
-    if len({other.stream for other in peers}) > 1:
-        return main(study, peers)
-    return next((other for other in peers if is_baseline(study, other)), peers[0])
+    return main(study, peers) if len({other.stream for other in peers}) > 1 else peers[0]

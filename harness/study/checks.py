@@ -1,7 +1,7 @@
 """What has to be said about a plan and its data before any training starts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from harness.borrowing import Lender
 from harness.config import Recipe
+from harness.data.leaks import require_unseen
 from harness.data.store import Store
 from harness.errors import HarnessError
 from harness.files import Location
@@ -33,18 +34,17 @@ def require_usable(benchmark: Benchmark, store: Store) -> None:
             raise HarnessError(f"{benchmark} has no {side} clips. `harness inspect {store.folder}` shows why.")
 
 
-def require_fits(cell: Cell, store: Store, lender: Lender) -> None:
-    store.task().require_suitable(cell.recipe)
-    if cell.recipe.model.name == "clip_cnn" and not find_spec("timm"):
-        raise HarnessError(f"{cell.label}: clip_cnn needs timm. Run `pip install timm`.")
-    if start := cell.recipe.model.init:
-        card, (dataset, split) = lender.card(start), cell.key.benchmark
-        card.task.require_same_skeleton(store.manifest.layout, store.manifest.planar, dataset, f"model.init, {start},")
-        if card.task.fingerprint == store.manifest.fingerprint and card.recipe.data.split != split:
-            raise HarnessError(
-                f"model.init: {start} was trained on the split {card.recipe.data.split} of this same data, so it has "
-                f"seen test clips of {split}. Start from a model of this split, or of other data."
-            )
+def require_fits(cells: Sequence[Cell], store: Store, lender: Lender) -> None:
+    """The cells of one benchmark."""
+    task, (dataset, split) = store.task(), cells[0].key.benchmark
+    for cell in cells:
+        task.require_suitable(cell.recipe)
+        if cell.recipe.model.name == "clip_cnn" and not find_spec("timm"):
+            raise HarnessError(f"{cell.label}: clip_cnn needs timm. Run `pip install timm`.")
+    for start in dict.fromkeys(cell.recipe.model.init for cell in cells if cell.recipe.model.init):
+        card, name = lender.card(start), f"model.init, {start},"
+        card.task.require_same_skeleton(task.layout, task.planar, dataset, name)
+        require_unseen(card.task, card.recipe.data.split, store, split, name)
 
 
 def require_ema_forgets(label: str, recipe: Recipe, clips: int) -> None:
@@ -62,6 +62,9 @@ def require_ema_forgets(label: str, recipe: Recipe, clips: int) -> None:
 def plan_notes(plan: Plan, stores: dict[str, Store]) -> Iterator[str]:
     for benchmark in plan.benchmarks:
         yield from _data_notes(benchmark, stores[benchmark.dataset])
+    for start, stream in dict.fromkeys((cell.recipe.model.init, cell.recipe.data.stream) for cell in plan.cells):
+        if start and (theirs := plan.lender.card(start).recipe.data.stream) != stream:
+            yield f"The {stream} stream starts from {start}, which was trained on the {theirs} stream."
     if any(cell.recipe.train.warmup_epochs >= cell.recipe.train.epochs for cell in plan.cells):
         yield "train.warmup_epochs is not below train.epochs, so the learning rate only rises and never decays."
 

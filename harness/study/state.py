@@ -53,10 +53,10 @@ class State:
             if not 0 < len(rows) < clips:
                 raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set fit_weights to false.")
             self.held_out.update(dict.fromkeys(fitting, rows))
-        for cell in self.plan.cells:
-            if cell.key.benchmark == benchmark:
-                checks.require_fits(cell, store, self.plan.lender)
-            if cell.key.benchmark == benchmark and not cell.key.search:
+        cells = [cell for cell in self.plan.cells if cell.key.benchmark == benchmark]
+        checks.require_fits(cells, store, self.plan.lender)
+        for cell in cells:
+            if not cell.key.search:
                 checks.require_ema_forgets(cell.label, cell.recipe, clips - len(self.held_out.get(cell.key, ())))
         for search, cell in self.plan.searches.items():
             if search.benchmark == benchmark:

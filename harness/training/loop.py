@@ -16,8 +16,10 @@ import harness
 from harness import motion_maps
 from harness.artifacts import Epoch, Order, Record, Side, Trial
 from harness.borrowing import require_unchanged
+from harness.cards import read_card
 from harness.data.batches import Batches, Rows
 from harness.data.cache import Decoded
+from harness.data.leaks import marks
 from harness.errors import BadRecipe, HarnessError
 from harness.failures import LESS_MEMORY
 from harness.files import Location, remove_partials, remove_tree
@@ -140,6 +142,9 @@ class Run:
         return self._scores[decay, side]
 
     def save_results(self, folder: Location) -> None:
+        start = self.trial.borrowed.init
+        inherited = read_card(start.read_bytes(), start).task.trained_on if start else ""
+        task = self.task.model_copy(update={"trained_on": inherited + marks(self.batches.raw(self.train_rows))})
         for decay, network in self.learner.averages.networks.items():
             for side in self.scored_rows:
                 scores = self.scores(decay, side)
@@ -147,7 +152,7 @@ class Run:
                     raise self._diverged("The final scores are not finite")
                 scores.save(folder / self.trial.scores_file(decay, side))
             recipe = self.trial.recipe.changed({"train.ema": decay})
-            saved.save(saved.SavedModel(network, recipe, self.task), folder / self.trial.weights_file(decay))
+            saved.save(saved.SavedModel(network, recipe, task), folder / self.trial.weights_file(decay))
         network = self.learner.averages.networks[self.trial.decays[0]]
         if not self.trial.held_out and (
             maps := map_motion(network, self.batches, self.scored_rows["test"], self.learner.dtype)

@@ -8,7 +8,7 @@ from harness.errors import HarnessError
 from harness.inference import load
 from harness.scores import Scores
 from tests.helpers import clips_of, harness, result_rows
-from tests.own_files import csv_table, made_up_clips, write_csv, write_npy, write_pyskl
+from tests.own_files import csv_table, made_up_clips, stored, write_csv, write_npy, write_pyskl
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,13 @@ def test_a_study_stands_for_its_fusion_wherever_it_has_moved(output, store, test
 
 def test_a_split_whose_test_clips_were_trained_on_is_refused(output, store):
     assert "would mean nothing" in harness("evaluate", output, store.folder, "--split", "xview").stderr
+
+
+def test_training_clips_are_known_again_in_another_store(output, store, tested, tmp_path):
+    trained = {id: points for id, points in clips_of(store).items() if id not in tested}
+    for name, clips in {"seen": trained, "new": tested}.items():
+        other = stored("npy", write_npy(tmp_path / name, clips, lambda _: "wave"), layout="sbu")
+        assert harness("evaluate", output, other.folder).exit_code == (name == "seen")
 
 
 def test_another_skeleton_is_refused_naming_both(output, tmp_path):

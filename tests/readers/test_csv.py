@@ -48,6 +48,8 @@ HABITS = {
     "padded": lambda t, _: [[f" {cell} " for cell in row] for row in t],
     "quoted": lambda t, _: [[f'"{cell}"' for cell in row] for row in t],
     "a column of notes": lambda t, _: [[*t[0], "notes"], *([*row, "fine"] for row in t[1:])],
+    "a note of two lines": lambda t, _: [[*t[0], "remark"], *([*row, '"a\nb"'] for row in t[1:])],
+    "a box": lambda t, _: [[*t[0], "bbox_x", "bbox_y"], *([*row, "1", "2"] for row in t[1:])],
     "header again": lambda t, _: [*t[:9], t[0], *t[9:]],
     "empty rows": lambda t, _: [*t[:5], [""] * len(t[0]), [], *t[5:], []],
     "title": lambda t, _: [["Session 3", *[""] * (len(t[0]) - 1)], [], *t],
@@ -76,6 +78,28 @@ def test_a_clip_may_be_spread_over_files(clean, tmp_path):
     write_csv(tmp_path / "raw/a.csv", TABLE[:7])
     write_csv(tmp_path / "raw/b.CSV", [TABLE[0], *TABLE[7:]], ";")
     assert stored("csv", tmp_path / "raw").manifest.fingerprint == clean.manifest.fingerprint
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        [["video", "frame_idx", "track_id", "action", *(n.replace("left_", "Left") for n in TABLE[0][4:])], *TABLE[1:]],
+        [[*TABLE[0][:4], *(f"{axis}{joint}" for joint in range(1, 16) for axis in "xyz")], *TABLE[1:]],
+        [TABLE[0], *([*row, ""] for row in TABLE[1:])],
+        [*TABLE, ["clip0", "9", "0", "wave"]],
+        [[*TABLE[0], "label_id"], *([*row, "7"] for row in TABLE[1:])],
+        [TABLE[0], *([*row[:2], str(10 * int(row[1]) + int(row[2])), *row[3:]] for row in TABLE[1:])],
+    ],
+    ids=["other names", "numbered joints", "trailing commas", "nobody", "two labels", "a new id in each frame"],
+)
+def test_a_pose_tools_habits_give_the_same_store(clean, saved, tmp_path):
+    store = stored("csv", write_csv(tmp_path / "poses.csv", saved), layout="sbu")
+    assert store.manifest.fingerprint == clean.manifest.fingerprint
+
+
+def test_unused_columns_are_named(tmp_path, caplog):
+    stored("csv", write_csv(tmp_path / "poses.csv", [[*TABLE[0], "who"], *([*row, "a"] for row in TABLE[1:])]))
+    assert "not used: who. There is none for subject." in caplog.text
 
 
 def test_files_and_folders_stand_in_for_columns(tmp_path):
@@ -146,7 +170,7 @@ def test_another_skeleton_is_refused_naming_both(tmp_path):
     [
         ("split", "Train train val train TEST train", [{"clip4"}]),
         ("split", "train train val train train train", [{"clip2"}]),
-        ("subject", "a a b b c c", [{"clip0", "clip1"}, {"clip2", "clip3"}, {"clip4", "clip5"}]),
+        ("subject", "a A b B c C", [{"clip0", "clip1"}, {"clip2", "clip3"}, {"clip4", "clip5"}]),
     ],
 )
 def test_the_split_is_by_its_column_or_else_by_subject(column, values, tested, tmp_path):

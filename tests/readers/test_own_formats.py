@@ -55,6 +55,8 @@ def test_zeros_are_a_missing_joint_unless_the_pose_is_centred_there(tmp_path):
     [
         (lambda points: points * np.inf, "clip3.npy: joint 0 of frame 0 has the value inf"),
         (lambda points: points * 1000, "class1/clip3 has a pose that spans"),
+        (lambda points: points / 1000, "class1/clip3 has a pose that spans"),
+        (lambda points: points.repeat(2, axis=1).swapaxes(0, 1), "frames before people"),
         (lambda points: points[:, :, :14], "clip3.npy: it has 14 joints"),
         (lambda points: points.astype(object), "clip3.npy: .* Python objects"),
         (lambda points: points.ravel(), "clip3.npy: it is float32 of shape"),
@@ -68,6 +70,20 @@ def test_one_odd_clip_is_named(odd, message, tmp_path):
     with pytest.raises(HarnessError, match=message):
         stored("npy", source, layout="sbu")
     assert len(stored("npy", source, layout="sbu", skip_bad=True).index) == 5
+
+
+def test_st_gcns_order_of_axes_is_not_taken_for_three_people(tmp_path):
+    source = write_npy(tmp_path / "raw", {"a": made_up_clips()["clip1"].swapaxes(0, 3)})
+    with pytest.raises(HarnessError, match="swap its first and last axes"):
+        stored("npy", source, layout="sbu")
+
+
+@pytest.mark.parametrize(("format", "write"), [("npy", write_npy), ("pyskl", write_pyskl)])
+def test_a_third_channel_beside_pixels_is_a_score(format, write, tmp_path):
+    clips = {id: points * np.float32([640, 480, 1]) for id, points in made_up_clips().items()}
+    clips["clip0"][0, 0, 0, :2] = -1
+    store = stored(format, write(tmp_path / "raw.pkl", clips), layout="sbu")
+    assert (store.manifest.planar, np.isnan(by_name(store)["clip0"]).sum()) == (True, 3)
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

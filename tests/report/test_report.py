@@ -58,7 +58,7 @@ class Page(HTMLParser):
 
 def test_it_is_rebuilt_from_the_output_alone(output):
     before = files(output)
-    for path in before:
+    for path in [*before, *output.glob("trials/*/*.safetensors")]:
         path.unlink()
     assert json.loads(harness("report", output, "--json").stdout)["pending"] == 0
     assert files(output) == before
@@ -103,6 +103,31 @@ def test_a_row_is_the_mean_and_spread_of_its_seeds(output):
     found = [float(full[column]) for column in ("Top-1", "Top-1 sd", "Δ top-1")]
     assert found == pytest.approx([top1[1].mean(), top1[1].std(ddof=1), top1[1].mean() - top1[0].mean()], abs=1e-3)
     assert "Paper reports" not in full
+
+
+def test_an_unfinished_reference_leaves_a_gap(output):
+    for row in result_rows(output)[:2]:
+        shutil.rmtree(output / "trials" / row["trial"])
+    harness("report", output)
+    base, full = table(output, "table1")
+    assert (base["Model"], base["Runs"], "Δ top-1" in full) == ("te_stgcn (baseline)", "not finished", False)
+
+
+def test_rows_are_compared_with_the_baseline_that_has_their_other_settings(tmp_path, store):
+    variants = {"baseline": {"model.name": "st_gcn"}, "aware": {"model.name": "st_gcn", "model.mja": True}}
+    experiments = {
+        "two": {"grid": {"variant": list(variants), "data.frames": [4, 6]}},
+        "lr": {"grid": {"train.lr": 0.01}},
+    }
+    launch_json(write_study(tmp_path, store, variants=variants, experiments=experiments), "model.name=st_gcn")
+    assert [row["Against"] for row in table(tmp_path / "out", "experiment-two")] == [
+        "",
+        "",
+        "baseline, 4",
+        "baseline, 6",
+    ]
+    assert [row["Model"] for row in table(tmp_path / "out", "experiment-lr")] == ["st_gcn (baseline)", "st_gcn"]
+    assert "st_gcn + MJA (aware)" in (tmp_path / "out/report.md").read_text("utf-8")
 
 
 def test_an_interrupted_launch_can_be_reported(tmp_path, store, monkeypatch):

@@ -66,10 +66,16 @@ def test_the_best_on_held_out_subjects_is_trained_in_full_and_nothing_else_is_a_
 
 
 def test_candidates_never_read_a_test_clip(tmp_path, store, monkeypatch):
-    load, read = Batches.load, []
-    monkeypatch.setattr(Batches, "load", lambda self, rows, *draws: read.extend(rows) or load(self, rows, *draws))
+    load, read = Batches.load, {}  # by trial, of which the winner's is the last
+
+    def watched(self, rows, *draws):
+        read.setdefault(self, set()).update(rows)
+        return load(self, rows, *draws)
+
+    monkeypatch.setattr(Batches, "load", watched)
     launch_json(write_study(tmp_path, store, **SECTIONS), "train.epochs=1", "data.stream=bone", "selection=test")
-    assert [row for row in read if row in store.rows("xsub", "test")] == store.rows("xsub", "test").tolist()
+    *candidates, winner = (len(rows & set(store.rows("xsub", "test"))) for rows in read.values())
+    assert (set(candidates), winner) == ({0}, 48)
 
 
 def test_permuted_test_labels_change_no_choice(finished, tmp_path):
