@@ -1,13 +1,17 @@
 """Whether the fast paths train to the same result as plain torch in float32, on real SBU."""
 
+import statistics
 from collections.abc import Iterator
 
 from benchmarks.bench import ROOT, Bench, Row
 from harness.artifacts import Inventory
-from harness.report.tables import summary
 
 SEEDS = [0, 1, 2, 3]
 PATHS = {"Kernels, bf16": ("bf16", "1"), "Kernels, fp32": ("fp32", "1"), "Plain torch, fp32": ("fp32", "0")}
+
+
+def summary(values: list[float]) -> str:
+    return f"{statistics.mean(values):.2f} ± {statistics.stdev(values):.2f}"
 
 
 def accuracy(bench: Bench) -> Iterator[Row]:
