@@ -1,7 +1,7 @@
-"""Pickles of plain data and NumPy arrays, read without running anything and without loading the large arrays.
+"""Pickles of plain data and NumPy arrays, read without running anything.
 
 No name in the file is imported. Those that NumPy writes for arrays and scalars get inert stand-ins, and any other is
-refused. A long run of bytes is only located, so a file larger than memory can be read an array at a time.
+refused. Lazily, a long run of bytes is only located, so a file larger than memory can be read an array at a time.
 """
 
 import pickle
@@ -78,18 +78,24 @@ STAND_INS: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle._Unpickler):
+class _Inert:
+    def find_class(self, module: str, name: str, /) -> Any:
+        if (stand_in := STAND_INS.get(f"{module.replace('._core', '.core')}.{name}")) is None:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, and only plain data and arrays are read")
+        return lambda *arguments: stand_in(*arguments)  # a new object, since a pickle can alter what it is given
+
+
+class _Quick(_Inert, pickle.Unpickler):
+    """In C, and so all into memory."""
+
+
+class _Lazy(_Inert, pickle._Unpickler):
     dispatch: ClassVar[dict[int, Callable[[Any], Any]]] = pickle._Unpickler.dispatch.copy()
     append: Callable[[Any], None]
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
         super().__init__(file, encoding="latin-1")
         self._file, self._path, self._size = file, path, path.stat().st_size
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (stand_in := STAND_INS.get(f"{module.replace('._core', '.core')}.{name}")) is None:
-            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, and only plain data and arrays are read")
-        return lambda *arguments: stand_in(*arguments)  # a new object, since a pickle can alter what it is given
 
     def _string(self, counter: str, as_text: bool) -> None:
         [length] = struct.unpack(counter, self._file.read(struct.calcsize(counter)))
@@ -110,10 +116,10 @@ class _Unpickler(pickle._Unpickler):
     dispatch[pickle.READONLY_BUFFER[0]] = lambda self: None
 
 
-def read_pickle(path: Path) -> Any:
+def read_pickle(path: Path, lazily: bool = False) -> Any:
     with path.open("rb") as file:
         try:
-            return _Unpickler(file, path).load()
+            return (_Lazy(file, path) if lazily else _Quick(file, encoding="latin-1")).load()
         except pickle.UnpicklingError as error:
             raise Damaged(path, f"refused: {error}") from None
         except Exception:  # what a damaged pickle raises is not specified

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from harness.catalogue import IMAGE_SIDE
 from harness.config import Model
 from harness.errors import HarnessError, suggest
 from harness.models.layers import InputNorm
 from harness.task import Task
-
-SIDE = 64  # pixels, unless model.image_size says otherwise
 
 
 def image_network(name: str, pretrained: bool) -> nn.Module:
@@ -33,7 +32,7 @@ class ClipCnn(nn.Module):
 
     def __init__(self, settings: Model, task: Task) -> None:
         super().__init__()
-        layout, self.side = task.layout, settings.image_size or SIDE
+        layout, self.side = task.layout, settings.image_size or IMAGE_SIDE
         self.references = layout.torso() or [layout.index(layout.centre)]
         self.coordinates = 2 if task.planar else 3
         self.register_buffer("chain", torch.tensor(layout.chain()), persistent=False)

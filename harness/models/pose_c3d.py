@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from harness.catalogue import HEATMAP_FRAMES, HEATMAP_SIDE
 from harness.config import Model
 from harness.models.layers import (
     Convolution,
@@ -21,7 +22,6 @@ from harness.models.layers import (
 )
 from harness.task import Task
 
-SIDE, MOST_FRAMES = 56, 48
 SIGMA, MARGIN = 0.6, 1.25  # pixels; the picture's side over that of the box around everyone
 FAINTEST = 30  # as −log. Smaller values would be denormal, and slow.
 STAGES = ((4, 1, 1), (6, 3, 1), (3, 3, 2))  # blocks, frames in their first kernel, temporal stride
@@ -34,7 +34,11 @@ class Heatmaps(nn.Module):
 
     def __init__(self, settings: Model, task: Task) -> None:
         super().__init__()
-        self.side, self.limbs, self.planar = settings.image_size or SIDE, settings.heatmaps == "limb", task.planar
+        self.side, self.limbs, self.planar = (
+            settings.image_size or HEATMAP_SIDE,
+            settings.heatmaps == "limb",
+            task.planar,
+        )
         self.axes = list(task.layout.front_view(task.planar))
         self.register_buffer("parents", torch.tensor(task.layout.parents()), persistent=False)
 
@@ -113,7 +117,7 @@ class PoseC3d(nn.Module):
         self.head = nn.Sequential(nn.Dropout(0.5), nn.Linear(inputs, len(task.classes)))
 
     def forward(self, clips: Tensor, present: Tensor | None = None) -> Tensor:
-        dtype, device, frames = feature_dtype(clips), clips.device, min(MOST_FRAMES, clips.shape[3])
+        dtype, device, frames = feature_dtype(clips), clips.device, min(HEATMAP_FRAMES, clips.shape[3])
         with torch.autocast(device.type, enabled=False):
             evenly = torch.arange(frames, device=device) * (clips.shape[3] - 1) // (frames - 1)
             x = _as_pictures(self.heatmaps(clips.index_select(3, evenly)).to(dtype))

@@ -27,7 +27,7 @@ class Pyskl(OwnReader):
         if len(self.parts) > 1:
             raise HarnessError(f"{self.source} holds several pickles, such as {self.parts[0].path.name}. Name one.")
         for part in self.parts:
-            content = read_pickle(part.path)
+            content = read_pickle(part.path, lazily=True)
             try:
                 self._understand(content, part)
             except (KeyError, TypeError, IndexError, AttributeError, ValueError):

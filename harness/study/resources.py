@@ -4,16 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from harness.catalogue import HEATMAP_FRAMES, HEATMAP_SIDE, IMAGE_SIDE
 from harness.config import Recipe
 from harness.errors import HarnessError
 from harness.study.plan import Key
 from harness.study.spec import BASELINES, Resources
 from harness.study.state import State
-from harness.study.workload import workload
+from harness.study.workload import Workload, workload
 
 # A generous fit to the peak memory of CPU trials: a fixed part, and one that grows with the features.
 PROCESS_BYTES = 600 * 2**20
-BYTES_PER_FEATURE = 400
+BYTES_PER_FEATURE, BYTES_PER_VOXEL, BYTES_PER_PIXEL = 400, 36, 10_000
 
 
 class Machine(NamedTuple):
@@ -25,6 +26,22 @@ class Machine(NamedTuple):
 class Request(NamedTuple):
     cpu: int
     gpu: float
+
+
+def peak_memory(recipe: Recipe, work: Workload) -> int:
+    model, frames, joints = recipe.model, recipe.data.frames, len(work.layout.joints)
+    if model.name == "pose_c3d":
+        clip = (
+            BYTES_PER_VOXEL
+            * min(frames, HEATMAP_FRAMES)
+            * (model.image_size or HEATMAP_SIDE) ** 2
+            * (model.width + joints)
+        )
+    elif model.name == "clip_cnn":
+        clip = BYTES_PER_PIXEL * (model.image_size or IMAGE_SIDE) ** 2
+    else:
+        clip = BYTES_PER_FEATURE * math.ceil(work.bodies) * frames * joints * model.width
+    return PROCESS_BYTES + recipe.train.batch_size * clip
 
 
 def _gpu_share(resources: Resources, machines: Sequence[Machine]) -> float:
@@ -83,9 +100,7 @@ class Allocation:
         self._at_first = len(self.first) + sum(contest.at_once for contest in undecided)
 
     def request(self, key: Key, recipe: Recipe, candidate: bool = False) -> Request:
-        work = workload(self.state, key)
-        poses = recipe.train.batch_size * math.ceil(work.bodies) * recipe.data.frames
-        memory = PROCESS_BYTES + BYTES_PER_FEATURE * poses * len(work.layout.joints) * recipe.model.width
+        memory = peak_memory(recipe, workload(self.state, key))
         trials = 1 if self.serial else len(self.later) if key in self.later and not candidate else self._at_first
         return request(self.state.plan.study.resources, self.machines, max(1, trials), memory)
 

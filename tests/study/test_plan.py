@@ -13,6 +13,7 @@ SIZES = {
     "demo": (22, 14),
     "sbu": (20, 20),
     "sbu_fold1": (4, 4),
+    "sbu_models": (5, 5),
     "ucla": (4, 4),
     "search": (4, 4),
     "paper": (69, 58),
