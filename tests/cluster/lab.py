@@ -176,6 +176,7 @@ class Lab:
         user = {"name": "lab", "credentials": [keys], "actions": ["Admin"]}
         (host.disk / "s3.json").write_text(json.dumps({"identities": [user]}))
         host.run(  # with a /tmp of its own, where its sockets have fixed names
+            *("unshare", "--mount"),
             *("sh", "-ec", 'cd "$(dirname "$(which weed)")"; mount -t tmpfs none /tmp; exec ./weed "$@"', "--"),
             *("server", f"-dir={DISK}", f"-ip={STORAGE}", "-master.peers=none", "-master.telemetry=false"),
             *("-master.volumeSizeLimitMB=256", "-volume.max=64", "-s3", f"-s3.config={DISK}/s3.json"),
