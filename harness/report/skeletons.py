@@ -38,6 +38,10 @@ def _skeleton(task: Task, pose: NDArray[Any], weights: NDArray[Any], left: float
     if not seen.any():
         return
     flat = pose[:, layout.front_view(task.planar)] * (1, 1 if layout.up.startswith("-") else -1)  # y points down
+    if not task.planar and (torso := layout.torso()) and seen[torso[:2]].all():  # from the side, limbs hide each other
+        ground = np.delete(pose, layout.front_view(False)[1], axis=1)
+        shoulders = ground[torso[0]] - ground[torso[1]]
+        flat[:, 0] = ground @ shoulders / max(np.hypot(*shoulders), 1e-9)
     low, high = flat[seen].min(axis=0), flat[seen].max(axis=0)
     places = (flat - (low + high) / 2) * (SIDE - 10) / max((high - low).max(), 1e-9) + (left + SIDE / 2, TOP + SIDE / 2)
     bones = (
