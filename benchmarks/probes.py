@@ -36,12 +36,13 @@ def evaluate(run: Run) -> dict[str, float]:
 def overhead(run: Run) -> dict[str, float]:
     """The seconds of an epoch that go to making its batches and writing its checkpoint."""
     history = [run.epoch(1)]
-    started = time.perf_counter()
-    for _ in run.batches.groups(run.train_rows, None, epoch=2):
-        pass
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        Checkpoints(Order(trial=run.trial, output=Path(folder)), run.learner).save(history)
-    return {"seconds": time.perf_counter() - started}
+        checkpoints = Checkpoints(Order(trial=run.trial, output=Path(folder)), run.learner)  # once for a trial
+        started = time.perf_counter()
+        for _ in run.batches.groups(run.train_rows, None, epoch=2):
+            pass
+        checkpoints.save(history)
+        return {"seconds": time.perf_counter() - started}
 
 
 def private_memory(run: Run) -> dict[str, float]:

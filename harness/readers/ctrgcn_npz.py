@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.errors import Damaged, HarnessError
+from harness.errors import Damaged
 from harness.layouts import NTU
 from harness.readers.base import MAX_FILE_BYTES, Part, Piece, Recording
 from harness.readers.ntu import Ntu120
@@ -26,9 +26,7 @@ class CtrGcnNpz(OwnReader):
     is_one_stream = True
 
     def discover(self) -> None:
-        self.parts = self.files()
-        if len(self.parts) > 1:
-            raise HarnessError(f"{self.source} holds several npz files, such as {self.parts[0].path.name}. Name one.")
+        self.parts = self.only_file()
         for part in self.parts:
             x, y = (next(rows(part.path, f"{kind}_test"), np.empty(())) for kind in "xy")
             if x.ndim != 2 or x.shape[1] % (PEOPLE * 3) or y.ndim != 1:

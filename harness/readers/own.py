@@ -44,6 +44,12 @@ class OwnReader(Reader):
         found = (file for file in walk(self.source) if file.suffix.lower() in self.suffixes)
         return [Part.of(plain_text(file.relative_to(self.source).with_suffix("").as_posix()), file) for file in found]
 
+    def only_file(self) -> list[Part]:
+        """For formats that hold a whole dataset in one."""
+        if len(found := self.files()) > 1:
+            raise HarnessError(f"{self.source} holds several {self.title} files, such as {found[0].path}. Name one.")
+        return found
+
     def settle_layout(self, joints: int, where: object, usual: Layout | None = None) -> None:
         """For formats that only count their joints. `usual` is the one that the count surely means."""
         if joints > MAX_JOINTS:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.errors import Damaged, HarnessError
+from harness.errors import Damaged
 from harness.layouts import COCO, NTU
 from harness.pickles import read_pickle
 from harness.readers import ntu
@@ -23,9 +23,7 @@ class Pyskl(OwnReader):
     is_one_stream = True
 
     def discover(self) -> None:
-        self.parts = self.files()
-        if len(self.parts) > 1:
-            raise HarnessError(f"{self.source} holds several pickles, such as {self.parts[0].path.name}. Name one.")
+        self.parts = self.only_file()
         for part in self.parts:
             content = read_pickle(part.path, lazily=True)
             try:
