@@ -16,6 +16,7 @@ SIZES = {
     "sbu_models": (5, 5),
     "ucla": (4, 4),
     "search": (4, 4),
+    "ucla_grid": (63, 41),
     "paper": (69, 58),
 }
 AXES = {

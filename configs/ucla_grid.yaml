@@ -1,0 +1,26 @@
+# The full grid's design on Northwestern-UCLA, small enough for a CPU, with three seeds for each ablation.
+extends: full_grid.yaml
+output: results/ucla_grid
+
+datasets:
+  ntu60: null
+  ucla: {format: ucla, source: data/nw-ucla}
+
+resources: {cpu: 1}
+
+recipe:
+  data: {dataset: ucla, split: xview, frames: 16}
+  model: {width: 32}
+  train: {epochs: 30, batch_size: 32, accumulate: 1, ema: 0.99}  # 930 steps, which 0.999 would outlast
+
+variants:
+  mcr_in_block: {model.mja: false, model.mcr_mode: in_block, model.drop_path: 0, train.ema: 0}
+  ctr_gcn: {model.name: ctr_gcn, model.drop_path: 0, train.ema: 0}
+  ssre: {model.name: ctr_gcn, model.ssre: true, model.drop_path: 0, train.ema: 0}
+  mra: {model.name: ctr_gcn, model.mra: true, model.drop_path: 0, train.ema: 0}
+
+experiments:
+  ablation: {grid: {variant: [baseline, mja, mcr, mcr_in_block, mja_mcr, no_ema, full], train.seed: [0, 1, 2]}}
+  backbone: {grid: {variant: [ctr_gcn, ssre, mra, baseline], train.seed: [0, 1, 2]}}
+  ema: {grid: {train.ema: [0, 0.9, 0.99, 0.995], train.seed: [0, 1, 2]}}
+  norm: {grid: {data.stream: joint, model.norm: [batch, group], train.seed: [0, 1, 2]}}
