@@ -32,7 +32,8 @@ UNCOUNTED = [
     ("augment.rotate_x", 0), ("augment.rotate_y", 0), ("augment.rotate_z", 0), ("augment.mirror", 0),
     ("model.partition", "spatial"), ("model.edge_importance", True), ("model.heatmaps", None),
     ("model.image_size", None), ("model.image_network", "resnet18"), ("model.pretrained", False),
-    ("train.optimizer", "sgd"), ("train.clip_gradients", 0),
+    ("train.optimizer", "sgd"), ("train.clip_gradients", 0), ("train.label_smoothing", 0),
+    ("augment.swap", 0), ("augment.crop", 1), ("augment.warp", 0), ("model.people", "apart"),
 ]  # fmt: skip
 
 Side = Literal["test", "validation"]
@@ -85,14 +86,14 @@ class Trial(BaseModel):
     hard_classes: tuple[int, ...] = ()  # empty for uniform sampling
     hard_weight: float = 1.0
     held_out: tuple[int, ...] = ()  # rows of the training split that are kept for validation
-    tested: bool = True  # a search's candidates never see the test split
+    tested: bool = True  # false for one that never sees the test split, such as a search's candidate
     evaluate_every: int = 1
     gpu_speedups: tuple[GpuSpeedup, ...] = ()
 
     @property
     def name(self) -> str:
         sampling = [self.hard_classes, self.hard_weight] if self.hard_classes else None
-        candidate = [] if self.tested else [self.decays]  # a search judges each decay on its own
+        candidate = [] if self.tested else [sorted(self.decays)]  # a search judges each decay on its own
         recipe = recipe_identity(self.recipe.changed({"model.init": self.borrowed.init_digest}))
         code = [self.borrowed.network_code] if self.borrowed.network_code else []
         identity = digest([recipe, self.fingerprint, sampling, self.held_out, *candidate, *code])

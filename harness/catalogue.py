@@ -9,7 +9,7 @@ HIGHEST_ADAMW_LR = 0.01  # a rate above it was chosen for SGD
 IMAGE_SIDE, HEATMAP_SIDE = 64, 56  # pixels, for clip_cnn and pose_c3d, unless model.image_size says otherwise
 HEATMAP_FRAMES = 48  # at most
 
-_GRAPH = ("drop_path", "norm", "absent_bodies", "mja", "mcr", "mcr_mode", "descriptor")
+_GRAPH = ("drop_path", "norm", "absent_bodies", "people", "mja", "mcr", "mcr_mode", "descriptor")
 
 
 class Kind(NamedTuple):

@@ -69,6 +69,9 @@ class Augment(Settings):
     rotate_y: Angle = 0.0
     rotate_z: Angle = 0.0
     mirror: float = Field(default=0.0, ge=0, le=1)  # the probability
+    swap: float = Field(default=0.0, ge=0, le=1)  # the probability that the first two people change places
+    crop: float = Field(default=1.0, gt=0, le=1)  # the shortest share of a clip that is stretched over all frames
+    warp: float = Field(default=0.0, ge=0, le=1)  # how much faster or slower a clip may begin than it ends
     window: float = Field(default=0.95, gt=0, le=1)  # the share of the frames that is kept
 
 
@@ -87,6 +90,7 @@ class Model(Settings):
     descriptor: Literal["energy", "mean"] = "energy"
     norm: Literal["auto", "batch", "group"] = "auto"
     absent_bodies: Literal["skip", "pad"] = "skip"
+    people: Literal["apart", "together"] = "apart"
     partition: Literal["uniform", "distance", "spatial"] = "spatial"
     edge_importance: bool = True
     heatmaps: Literal["joint", "limb"] | None = None  # by the stream, unless it is set
@@ -149,6 +153,7 @@ class Train(Settings):
     momentum: float = Field(default=0.9, gt=0, lt=1)
     weight_decay: float = Field(default=4e-4, ge=0)
     clip_gradients: float = Field(default=0.0, ge=0)  # their largest norm; 0 for no limit
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     batch_size: int = Field(default=16, ge=1)
     accumulate: int = Field(default=2, ge=1)
     ema: float = Field(default=0.999, ge=0, lt=1)

@@ -44,7 +44,7 @@ def _study_model(output: Location) -> Location:
     reported = [row for row in rows if row["trained_on"] == "all" and row["experiment"] != "hard_classes"]
     choices = {row["weights"]: row for row in [row for row in reported if row["stream"] == "fused"] or reported}
     if not choices:
-        raise HarnessError(f"{output} has no finished model yet.")
+        raise HarnessError(f"{output} has no finished model yet that was trained on its whole training split.")
     if len(choices) > 1:
         lines = [f"  {output / file}  ({row['experiment']} {row['grid']})" for file, row in choices.items()]
         more = ["  ... and more, in the column `weights` of results.csv"] * (len(lines) > LISTED)

@@ -73,6 +73,16 @@ class Layout(Settings):
         """Whether data of one suits a network for the other."""
         return list(map(plain_name, self.joints)) == list(map(plain_name, other.joints))
 
+    def joined(self, people: int) -> "Layout":
+        """One tree for several people, one after another, in which the others' roots hang from the first's."""
+        root = next(joint for joint, parent in self.joints.items() if parent is None)
+        joints = {
+            f"{person} {joint}": f"{person} {parent}" if parent is not None else f"0 {root}" if person else None
+            for person in range(people)
+            for joint, parent in self.joints.items()
+        }
+        return Layout(name=self.name, joints=joints, centre=f"0 {self.centre}", up=self.up)
+
     def pairs(self) -> tuple[Pair, ...]:
         """The joints that a mirror swaps."""
         if self.mirror is not None:

@@ -17,7 +17,9 @@ def run(clips, stream, frames=20, draws=None, planar=False, changes=None):
     for row, clip in zip(raw, clips, strict=True):
         row[: len(clip), : clip.shape[1]] = clip
     features = Features(Task(layout=SBU, classes=[], bodies=2, planar=planar), settings, torch.device("cpu"))
-    draws = draws and Draws(*(torch.full((len(clips),), draw) for draw in [*draws, 0.5, 0.5, 0.5, 0.5][:7]))
+    draws = draws and Draws(
+        *(torch.full((len(clips),), draw) for draw in (dict.fromkeys(Draws._fields, 0.5) | draws).values())
+    )
     return features(torch.from_numpy(raw), torch.tensor(lengths), draws).permute(0, 1, 3, 4, 2).numpy()
 
 
@@ -51,7 +53,9 @@ def test_streams_match_the_literal_steps(stream):
 def test_augmentation_matches_the_literal_steps(stream):
     clips = random_clips()
     expected = [literal(clip, stream, scale=1.05, angle=-0.075, window=slice(1, 20)) for clip in clips]
-    np.testing.assert_allclose(run(clips, stream, draws=(0.75, 0.25, 0.9)), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        run(clips, stream, draws={"scale": 0.75, "angle": 0.25, "window": 0.9}), expected, atol=1e-4
+    )
 
 
 def test_a_missing_joint_stays_missing_and_spoils_nothing_else():
@@ -74,13 +78,44 @@ def test_a_late_arrival_is_not_blended_with_the_origin():
 def test_a_mirror_swaps_sides():
     [clip], always = random_clips()[:1], {"augment.mirror": 1, "augment.window": 1}
     expected = literal(clip[:, :, SBU.mirrored()] * (-1, 1, 1), "bone")
-    np.testing.assert_allclose(run([clip], "bone", draws=(0.5, 0.5, 0), changes=always)[0], expected, atol=1e-4)
+    np.testing.assert_allclose(run([clip], "bone", draws={"mirror": 0.5}, changes=always)[0], expected, atol=1e-4)
+
+
+def test_swapped_people_are_centred_on_the_new_first_and_a_lone_one_stays():
+    pair, alone = random_clips()[:2]
+    found = run([pair, alone], "joint", draws={"swap": 0.4}, changes={"augment.swap": 0.5, "augment.window": 1})
+    np.testing.assert_allclose(found, [literal(pair[::-1], "joint"), literal(alone, "joint")], atol=1e-4)
+
+
+def seen_times(draws, changes):
+    """Which of a clip's 101 frames the network is given."""
+    clock = np.broadcast_to(np.arange(101.0)[:, None, None], (1, 101, 15, 3))
+    return run([clock], "joint", frames=5, draws=draws, changes=changes | {"augment.window": 1})[0, 0, :, 0, 1]
+
+
+def test_a_crop_is_stretched_over_all_frames():
+    found = seen_times({"crop_length": 0.5, "crop_start": 0.75}, {"augment.crop": 0.6})
+    np.testing.assert_allclose(found, [15, 35, 55, 75, 95], atol=1e-3)
+
+
+def test_a_warp_keeps_both_ends_and_the_order():
+    found = seen_times({"warp": 1.0}, {"augment.warp": 1})
+    np.testing.assert_allclose(found, [0, 43.75, 75, 93.75, 100], atol=1e-3)
+
+
+def test_in_one_graph_the_second_root_is_a_bone_from_the_first():
+    pair, alone = random_clips()[:2]
+    expected, joints = literal(pair, "bone"), literal(pair, "joint")
+    root = next(joint for joint, parent in enumerate(SBU.parents()) if joint == parent)
+    expected[1, :, root] = joints[1, :, root] - joints[0, :, root]
+    found = run([pair, alone], "bone", changes={"model.people": "together"})
+    np.testing.assert_allclose(found, [expected, literal(alone, "bone")], atol=1e-4)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_rotation_about_any_axis_keeps_that_axis_and_all_lengths(axis):
     clips, changes = random_clips(), {f"augment.rotate_{'xyz'[axis]}": 1, "augment.window": 1}
-    plain, turned = run(clips, "joint"), run(clips, "joint", draws=(0.5, 0.5, 0, 1.0, 1.0, 1.0), changes=changes)
+    plain, turned = run(clips, "joint"), run(clips, "joint", draws={f"angle_{'xyz'[axis]}": 1.0}, changes=changes)
     np.testing.assert_allclose(turned[..., axis], plain[..., axis], atol=1e-5)
     cosines = np.delete(plain * turned, axis, -1).sum(axis=-1)
     np.testing.assert_allclose(cosines, np.cos(1) * np.delete(plain**2, axis, -1).sum(axis=-1), atol=1e-4)
@@ -97,7 +132,7 @@ def test_view_normalisation_forgets_the_camera():
 def test_2d_forgets_the_resolution_and_averages_confidence(stream):
     clip = np.abs(random_clips()[3])
     found, confidence = (
-        run([clip], stream, planar=True, draws=(0.9, 0.9, 0), changes={"augment.window": 1}),
+        run([clip], stream, planar=True, draws={"scale": 0.9, "angle": 0.9}, changes={"augment.window": 1}),
         clip[..., 2],
     )
     if "bone" in stream:

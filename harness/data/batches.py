@@ -41,8 +41,9 @@ class Batches:
             order = random.permutation(rows)
         else:
             order = random.choice(rows, len(rows), p=weights / weights.sum())
-        # In two blocks, so that a seed's scales, angles and windows do not depend on how many other draws there are.
-        draws = np.hstack([random.random((len(order), count), np.float32) for count in (3, len(Draws._fields) - 3)])
+        # In this order, so that a seed's draws of one kind do not depend on how many kinds follow it.
+        first = random.random((len(order), 3), np.float32)
+        draws = np.hstack([first, random.random((len(Draws._fields) - 3, len(order)), np.float32).T])
         size, group = self.train.batch_size, min(len(order), self.train.batch_size * self.train.accumulate)
         for step in range(self.train.steps_per_epoch(len(order))):
             starts = range(step * group, (step + 1) * group, size)

@@ -24,6 +24,10 @@ class Draws(NamedTuple):
     angle_y: Tensor
     angle_z: Tensor
     mirror: Tensor
+    swap: Tensor
+    crop_length: Tensor
+    crop_start: Tensor
+    warp: Tensor
 
 
 class Features:
@@ -33,14 +37,16 @@ class Features:
         self.centre, self.torso = layout.index(layout.centre), layout.torso()
         self.up = "xyz".index(task.layout_after(recipe).up[-1])
         self.drawn = recipe.model.name == "pose_c3d"  # which makes limbs of the joints itself
-        self.parents = torch.tensor(layout.parents(), device=device)
+        graph = layout.joined(task.bodies) if recipe.model.people == "together" else layout
+        self.parents = torch.tensor(graph.parents(), device=device)
         self.mirrored = torch.tensor(layout.mirrored(), device=device)
 
     def __call__(self, raw: Tensor, lengths: Tensor, draws: Draws | None = None) -> Tensor:
         """Clips (N, M, longest, V, C) of the given lengths to (N, M, C, T, V), augmented if `draws` is given."""
         ticks = torch.arange(self.data.frames, device=raw.device).expand(raw.shape[0], -1)
         if draws is not None:
-            ticks = steps.window(ticks, self.augment.window, draws.window)
+            ticks = self._retimed(ticks, draws)
+            raw = steps.swap_people(raw, draws.swap < self.augment.swap) if self.augment.swap else raw
         if self.data.preprocessing == "harness":
             x, confidence = self._sampled(raw, ticks * (lengths[:, None] - 1) / (self.data.frames - 1))
         else:
@@ -52,6 +58,15 @@ class Features:
         if confidence is not None:
             x = torch.cat([x[..., :2], steps.confidence_of_stream(confidence, stream, self.parents)], dim=-1)
         return torch.where(x.isnan(), 0, x).permute(0, 1, 4, 2, 3)
+
+    def _retimed(self, ticks: Tensor, draws: Draws) -> Tensor:
+        augment, last = self.augment, self.data.frames - 1
+        ticks = steps.window(ticks, augment.window, draws.window)
+        if augment.warp:
+            ticks = steps.warp(ticks, last, (2 * draws.warp - 1) * augment.warp)
+        if augment.crop < 1:
+            ticks = steps.crop(ticks, last, 1 - (1 - augment.crop) * draws.crop_length, draws.crop_start)
+        return ticks
 
     def _sampled(self, raw: Tensor, positions: Tensor) -> tuple[Tensor, Tensor | None]:
         """2D data gives up its confidence here, and goes on as 3D data in the plane z = 0."""

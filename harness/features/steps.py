@@ -26,6 +26,22 @@ def window(ticks: Tensor, share: float, draw: Tensor) -> Tensor:
     return start[:, None] + ticks.clamp(max=kept - 1)
 
 
+def warp(ticks: Tensor, last: int, lead: Tensor) -> Tensor:
+    """Bend time, so that each clip begins at 1 + `lead` (N,) times its speed and ends at 1 − `lead`."""
+    return (ticks + lead[:, None] * ticks * (last - ticks) / last).clamp(0, last)
+
+
+def crop(ticks: Tensor, last: int, share: Tensor, draw: Tensor) -> Tensor:
+    """Spread the ticks over a random run of `share` (N,) of each clip."""
+    return (share[:, None] * ticks + (draw * (1 - share) * last)[:, None]).clamp(max=last)
+
+
+def swap_people(raw: Tensor, chosen: Tensor) -> Tensor:
+    """The first two people change places in the chosen clips (N,), where there is a second."""
+    chosen = chosen & raw[:, 1:2].isfinite().flatten(1).any(dim=1)
+    return torch.where(chosen.view(-1, 1, 1, 1, 1), torch.cat([raw[:, :2].flip(1), raw[:, 2:]], dim=1), raw)
+
+
 def resample(raw: Tensor, positions: Tensor) -> Tensor:
     """Interpolate linearly at fractional frames (N, T). Beside a gap, take the nearer frame as it is."""
     clips = torch.arange(raw.shape[0], device=raw.device)[:, None]
@@ -47,7 +63,7 @@ def rotate(x: Tensor, axis: int, angle: Tensor) -> Tensor:
 def to_stream(x: Tensor, stream: Stream, parents: Tensor) -> Tensor:
     """A bone is a joint minus its parent. A velocity is the forward difference, and zero in the last frame."""
     if stream.startswith("bone"):
-        x = x - x.index_select(3, parents)
+        x = x - _at_parents(x, parents)
     if stream.endswith("_vel"):
         x = _next_frames(x) - x
     return x
@@ -56,10 +72,17 @@ def to_stream(x: Tensor, stream: Stream, parents: Tensor) -> Tensor:
 def confidence_of_stream(confidence: Tensor, stream: Stream, parents: Tensor) -> Tensor:
     """Where coordinates are subtracted, their confidences are averaged."""
     if stream.startswith("bone"):
-        confidence = (confidence + confidence.index_select(3, parents)) / 2
+        confidence = (confidence + _at_parents(confidence, parents)) / 2
     if stream.endswith("_vel"):
         confidence = (confidence + _next_frames(confidence)) / 2
     return confidence
+
+
+def _at_parents(x: Tensor, parents: Tensor) -> Tensor:
+    """`parents` covers one person's joints, or all people's in one graph."""
+    if len(parents) == x.shape[3]:
+        return x.index_select(3, parents)
+    return x.transpose(1, 2).flatten(2, 3).index_select(2, parents).unflatten(2, (x.shape[1], -1)).transpose(1, 2)
 
 
 def _next_frames(x: Tensor) -> Tensor:

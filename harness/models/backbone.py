@@ -77,6 +77,9 @@ class Block(nn.Module):
 class GraphNetwork(nn.Module, ABC):
     def __init__(self, settings: Model, task: Task) -> None:
         super().__init__()
+        self.together = settings.people == "together"
+        if self.together:
+            task = task.model_copy(update={"layout": task.layout.joined(task.bodies), "bodies": 1})
         widths = [task.channels, *(settings.width * factor for factor in WIDTHS)]
         # Without absent bodies a slot can be empty for a whole batch, so the slots share one input norm.
         self.skip_absent = settings.absent_bodies == "skip" and task.bodies > 1
@@ -104,6 +107,8 @@ class GraphNetwork(nn.Module, ABC):
         An exported graph, whose sizes cannot depend on values, brings a mask (N, M) and computes every slot.
         """
         dtype = feature_dtype(clips)
+        if self.together:
+            clips = clips.permute(0, 2, 3, 1, 4).flatten(3)[:, None]
         # Only the features take the lower precision. The small tensors that shape the graph do not.
         with torch.autocast(clips.device.type, enabled=False):
             count, slots = clips.shape[:2]

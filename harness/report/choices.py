@@ -69,7 +69,8 @@ def _searches(findings: Findings) -> Iterator[Block]:
         yield Heading("Searches", 3)
         yield Paragraph(
             "Candidates train on part of the training split and are scored on the rest, never on the test split. "
-            "Only each winner is then trained in full and tested. The figures below chose it, and are not results."
+            + "Only each winner is then trained in full and tested. " * (findings.study.evaluate_on == "test")
+            + "The figures below chose the winner, and are not results."
         )
     for search in findings.outline.searches:
         outcomes = ", ".join(f"{search.outcomes.get(kind, 0)} {kind}" for kind in ("finished", "stopped", "failed"))

@@ -60,7 +60,8 @@ def _results(findings: Findings, found: list[Group]) -> Iterator[Block]:
         if files and (not adds_nothing or own[0].cell.experiment.startswith("ablation")):
             numbered += experiment(findings, own, found)
     quotes = any(isinstance(block, Table) and "Paper reports" in block.header for _, block in numbered)
-    yield from map(Paragraph, [*HOW_TO_READ, *[REPORTED] * quotes] if numbered else [])
+    guide = [text.format(side=findings.study.evaluate_on) for text in HOW_TO_READ]
+    yield from map(Paragraph, [*guide, *[REPORTED] * quotes] if numbered else [])
     yield from (block for _, block in sorted(numbered, key=lambda pair: pair[0]))
 
 

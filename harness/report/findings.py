@@ -23,6 +23,12 @@ class Run:
     result: Result
     members: tuple[tuple["Run", float], ...] = ()  # of a fusion, with their weights
 
+    @property
+    def clips(self) -> str:
+        """Names the clips that it is scored on: a test split, or one of the sets held out of a training split."""
+        split = self.result.split
+        return f"{split}, held out with {min(self.scores.ids)}" if self.record.trial.held_out else split
+
 
 class Findings:
     def __init__(self, output: Location, outline: Outline) -> None:
@@ -128,7 +134,7 @@ class Findings:
             **self._measures(cells[0], scores),
             stream="fused",
             trial="+".join(result.trial for result in streams),
-            test_top1=scores.top_k(1),
+            test_top1=scores.top_k(1) if runs[0].record.trial.tested else None,
             parameters=sum(result.parameters for result in streams),
             flops=sum(result.flops or 0 for result in streams) or None,
             minutes=sum(result.minutes for result in streams),

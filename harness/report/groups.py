@@ -109,7 +109,7 @@ class Group:
         found: dict[str, dict[int, NDArray[np.bool_]]] = {}
         for run, labels, right in self._sorted:
             if len(chosen := right if label is None else right[labels == label]):
-                found.setdefault(run.result.split, {})[run.result.seed] = chosen
+                found.setdefault(run.clips, {})[run.result.seed] = chosen
         return found
 
     def top1(self, label: int | None = None) -> Accuracy | None:
@@ -120,8 +120,8 @@ class Group:
     @functools.cached_property
     def confusion(self) -> NDArray[np.float64]:
         """Summed over folds, and averaged over seeds."""
-        splits = [run.result.split for run in self.runs]
-        each = (run.scores.confusion() / splits.count(run.result.split) for run in self.runs)
+        splits = [run.clips for run in self.runs]
+        each = (run.scores.confusion() / splits.count(run.clips) for run in self.runs)
         return sum(each, np.zeros((len(self.facts.task.classes),) * 2))
 
     def mean_class(self) -> Accuracy | None:

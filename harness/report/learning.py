@@ -24,7 +24,8 @@ def curves(groups: Sequence[Group]) -> Iterator[Figure]:
         labels = {g: ", ".join(str(g.settings[key]) for key in keys) or g.name for g in shown}
         losses = [Series(labels[g], _by_epoch(g, lambda epoch, _: epoch.loss)) for g in shown]
         top1 = [Series(labels[g], _by_epoch(g, lambda epoch, decay: epoch.top1.get(decay))) for g in shown]
-        panels = [line_chart("Training", "Epoch", "Loss", losses), line_chart("Test", "Epoch", "Top-1, %", top1)]
+        side = own[0].runs[0].result.evaluated_on.capitalize()
+        panels = [line_chart("Training", "Epoch", "Loss", losses), line_chart(side, "Epoch", "Top-1, %", top1)]
         caption = f"On {own[0].benchmark}" + f", by {' and '.join(keys)}" * bool(keys) + "."
         caption += " Means over the runs." * any(len(group.runs) > 1 for group in shown)
         caption += f" The first {len(shown)} of {len(own)} rows." * (len(own) > len(shown))

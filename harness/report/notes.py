@@ -6,8 +6,8 @@ from harness.report.findings import Findings
 
 LISTED = 5
 HOW_TO_READ = (
-    "Accuracy is in per cent, after the last epoch, on the test split unless a column says otherwise. Several seeds or "
-    "folds are given as mean ± standard deviation. In brackets is the 95% interval for this many test clips.",
+    "Accuracy is in per cent, after the last epoch, on the {side} split unless a column says otherwise. Several seeds "
+    "or folds are given as mean ± standard deviation. In brackets is the 95% interval for this many clips.",
     "Δ is in points, against the row marked as the reference. “p, clips” is a paired test on the same clips, and "
     "“p, seeds” asks whether other seeds could undo the difference; for rows with one seed, it goes by the "
     "spread of the baselines. A difference that is within noise may be chance, "
@@ -24,7 +24,12 @@ def stamps(findings: Findings) -> Iterator[str]:
     outline = findings.outline
     for name in dict.fromkeys(b.dataset for b, facts in findings.benchmarks.items() if facts.format == "synthetic"):
         yield f"Synthetic data: '{name}' is generated stick figures. Its figures say nothing about real data."
-    if findings.study.selection == "test":
+    if findings.study.evaluate_on == "validation":
+        yield (
+            "Validation only (evaluate_on: validation): every figure is on clips held out of the training split, "
+            "and no test clip was read. They are for choosing a recipe, and are not results."
+        )
+    elif findings.study.selection == "test":
         yield "Selected on the test split (selection: test), as the paper does. The figures are optimistic."
     if pending := {cell.training for cell in outline.cells if not findings.record(cell)}:
         yield f"Incomplete: {len(pending)} of {len({c.training for c in outline.cells})} trainings have not finished."

@@ -47,7 +47,9 @@ def difference(ours: Hits, theirs: Hits, reruns: Sequence[float] = (), related: 
     gains = [np.mean(list(ours[s].values()), axis=0) - np.mean(list(theirs[s].values()), axis=0) for s in splits]
     points, (a, b) = 100 * fmean(gain.mean() for gain in gains), (_by_seed(hits, splits) for hits in (ours, theirs))
     p_seeds = None
-    if related:
+    if not a and not b and len(gains) > 1:  # each seed has held-out clips of its own, so the runs come in pairs
+        p_seeds = _t_test(points, variance(100 * float(gain.mean()) for gain in gains) / len(gains), len(gains) - 1)
+    elif related:
         if len(steps := [a[seed] - b[seed] for seed in a if seed in b]) > 1:
             p_seeds = _t_test(points, variance(steps) / len(steps), len(steps) - 1)
     elif len(a) > 1 and len(b) > 1:  # Welch's test

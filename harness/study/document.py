@@ -1,5 +1,6 @@
 """A study file as plain data: YAML, with `extends` and `KEY=VALUE` overrides applied."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,10 @@ from harness.config import Recipe
 from harness.errors import HarnessError, suggest
 from harness.plain_yaml import parse_yaml, read_yaml
 
+SHIPPED = Path(__file__).parents[1] / "configs"
+
 Document = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
 def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
@@ -33,7 +37,17 @@ def merge(base: Document, changes: Document) -> Document:
     return merged
 
 
+def _or_shipped(path: Path) -> Path:
+    """Where there is no folder `configs`, configs/NAME is the study of that name that comes with the package."""
+    if path.parent.name != SHIPPED.name or path.parent.exists() or path.parent.parent.resolve() != Path.cwd():
+        return path
+    if (shipped := SHIPPED / path.name).is_file():
+        log.warning(f"There is no folder `configs` here, so this is the study that comes with harness: {shipped}")
+    return shipped
+
+
 def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
+    path = _or_shipped(path)
     if not path.is_file():
         asked = f", which {extended_by[-1]} extends," if extended_by else ""
         nearby = [str(other) for other in sorted((path if path.is_dir() else path.parent).glob("*.y*ml"))]

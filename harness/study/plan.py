@@ -14,6 +14,7 @@ from harness.config import Recipe, describe
 from harness.errors import HarnessError, suggest
 from harness.readers import READERS
 from harness.study.hard_classes import by_name
+from harness.study.holdout import FEWEST_FOLDS
 from harness.study.space import Search
 from harness.study.spec import BASELINES, Study
 
@@ -216,6 +217,8 @@ def _cell(
     if benchmark.dataset not in study.datasets:
         hint = suggest(benchmark.dataset, study.datasets)
         raise HarnessError(f"data.dataset: '{benchmark.dataset}' is not under `datasets`. {hint}")
+    if study.evaluate_on == "validation":
+        holdout = recipe.train.seed % FEWEST_FOLDS
     hard = study.hard_rule(benchmark.dataset)
     weighted = hard is not None and hard.weight != 1 and experiment != BASELINES
     if (format := study.datasets[benchmark.dataset].format) and READERS[format].is_benchmark:

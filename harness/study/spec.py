@@ -114,6 +114,7 @@ class Study(Settings):
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     hard_classes: HardClasses | None = None
     experiments: dict[str, Experiment] = Field(default_factory=lambda: {"main": Experiment()}, min_length=1)
+    evaluate_on: Literal["test", "validation"] = "test"  # with `validation`, no test clip is read
     selection: Literal["validation", "test"] = "validation"
     evaluate_every: int = Field(default=5, ge=1)  # epochs; the first and the last are always evaluated
     gpu_speedups: tuple[GpuSpeedup, ...] = ()  # each stays off by default until it has run on a GPU
@@ -135,6 +136,16 @@ class Study(Settings):
                 self.recipe.changed(changes)
             except ValueError as error:
                 raise ValueError(f"variants.{name}: {describe(error)}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _chooses_nothing_on_its_validation_clips(self) -> Self:
+        if self.evaluate_on == "validation":
+            cause = "would be chosen on the very clips that evaluate_on=validation scores"
+            if self.hard_classes and self.hard_classes.classes is None:
+                raise ValueError(f"hard classes {cause}. Name the classes, or add hard_classes=null")
+            if fitted := [name for name, experiment in self.experiments.items() if experiment.fit_weights]:
+                raise ValueError(f"fusion weights {cause}. Add experiments.{fitted[0]}.fit_weights=false")
         return self
 
     @property

@@ -1,5 +1,6 @@
 """A plan joined to its data and its output folder: which trial each training is, and which are finished."""
 
+import functools
 from typing import Any, Literal
 
 from harness.artifacts import Inventory, Record, Trial, TrialFolder, code_fingerprint, recipe_identity
@@ -9,7 +10,7 @@ from harness.scores import Scores
 from harness.study import checks, hard_classes
 from harness.study.contest import Contest
 from harness.study.hard_classes import HardClass
-from harness.study.holdout import held_out_rows
+from harness.study.holdout import FEWEST_FOLDS, held_out_rows
 from harness.study.plan import Benchmark, Cell, Key, Plan, SearchKey
 from harness.study.progress import Progress
 
@@ -43,16 +44,7 @@ class State:
     def _admit(self, benchmark: Benchmark, store: Store) -> None:
         checks.require_usable(benchmark, store)
         clips, rule = store.counts(benchmark.split)[0], self.plan.study.hard_rule(benchmark.dataset)
-        if holding := [cell.key for cell in self.plan.baselines(benchmark) if cell.key.holdout is not None]:
-            held_out = held_out_rows(store, benchmark.split, len(holding))
-            if not all(0 < len(rows) < clips for rows in held_out):
-                raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set hard_classes=null.")
-            self.held_out.update(zip(holding, held_out, strict=True))
-        if fitting := [key for key in self.plan.trainings if key.benchmark == benchmark and key.fits_weights]:
-            [rows] = held_out_rows(store, benchmark.split, 1)
-            if not 0 < len(rows) < clips:
-                raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set fit_weights to false.")
-            self.held_out.update(dict.fromkeys(fitting, rows))
+        self._hold_out(benchmark, store)
         cells = [cell for cell in self.plan.cells if cell.key.benchmark == benchmark]
         checks.require_fits(cells, store, self.plan.lender)
         for cell in cells:
@@ -66,6 +58,22 @@ class State:
         if rule is None or rule.classes is not None:
             names = rule.classes if rule else None
             self.hard[benchmark] = hard_classes.by_name(names or (), store.manifest.classes, benchmark.dataset)
+
+    def _hold_out(self, benchmark: Benchmark, store: Store) -> None:
+        sets = functools.cache(lambda runs: held_out_rows(store, benchmark.split, runs))
+        baselines = len(self.plan.baselines(benchmark))
+        for key in self.plan.trainings:
+            if key.benchmark != benchmark or key.holdout is None:
+                continue
+            if key.fits_weights:
+                rows, remedy = sets(1)[0], "fit_weights to false"
+            elif baselines:
+                rows, remedy = sets(baselines)[key.holdout], "hard_classes=null"
+            else:
+                rows, remedy = sets(FEWEST_FOLDS)[key.holdout], "evaluate_on=test"
+            if not 0 < len(rows) < store.counts(benchmark.split)[0]:
+                raise HarnessError(f"{benchmark} has too few training clips to hold any out. Set {remedy}.")
+            self.held_out[key] = rows
 
     def awaits_search(self, key: Key) -> bool:
         return key.search is not None and key.search not in self.winners
@@ -113,7 +121,7 @@ class State:
             hard_classes=hard,
             hard_weight=study.hard_classes.weight if study.hard_classes and hard else 1,
             held_out=self.held_out.get(key, ()),
-            tested=not key.fits_weights,
+            tested=study.evaluate_on == "test" and not key.fits_weights,
             evaluate_every=study.evaluate_every,
             gpu_speedups=study.gpu_speedups,
         )

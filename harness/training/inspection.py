@@ -61,7 +61,8 @@ def map_motion(network: nn.Module, batches: Batches, rows: Rows, dtype: torch.dt
                 network(clips, torch.arange(len(clips), device=clips.device) * clips.shape[1])
             for name, (_, module, to_map) in watched.items():
                 energy = energies[module]  # of every slot, if the network computes absent bodies
-                maps[name].append(to_map(energy[:: len(energy) // len(clips)]).cpu())
+                found = to_map(energy[:: len(energy) // len(clips)])  # over everyone's joints, if they share a graph
+                maps[name].append(found[:, *[slice(clips.shape[-1])] * (found.ndim - 1)].cpu())
     by_class = {name: torch.cat(parts).split(list(map(len, chosen.values()))) for name, parts in maps.items()}
     classes = {
         label: {"pose": batches.typical_pose(own)} | {name: by_class[name][at].mean(dim=0).numpy() for name in maps}

@@ -59,6 +59,7 @@ class Learner:
         self.averages = Averages(self.network, decays, train)
         fused = device.type == "cpu" or "fused_optimizer" in speedups or None
         self.optimizer, self.clip_gradients = _optimizer(self.network, train, fused), train.clip_gradients
+        self.smoothing = train.label_smoothing
         self.scaler = torch.amp.GradScaler(device.type, FIRST_SCALE, enabled=self.dtype == torch.float16)
         self._compiled = torch.compile(self.network) if "compile" in speedups else None
         self._graphed = Graphed(self._add_gradients) if "cuda_graphs" in speedups else None
@@ -84,7 +85,7 @@ class Learner:
             torch._dynamo.maybe_mark_dynamic(batch.present, 0)  # one compilation for any number of bodies
         with autocast(self.device, self.dtype):
             logits = (self.network if self._compiled is None else self._compiled)(batch.clips, batch.present)
-        loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum") / clips
+        loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum", label_smoothing=self.smoothing) / clips
         self.scaler.scale(loss).backward()
         return torch.stack([loss.detach(), (logits.argmax(dim=1) == batch.labels).sum() / clips])
 
