@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import accuracy, own_data, preparation, studies, training
+from benchmarks import accuracy, full_size, own_data, preparation, studies, training
 from benchmarks.bench import Bench, print_rows
 from harness.machine import usable_cores
 
@@ -19,6 +19,7 @@ ALONE = (
     studies.tune,
     studies.commands,
     studies.report,
+    full_size.full_size,
     accuracy.accuracy,
 )
 OWN_DATA = (own_data.reading, own_data.predicting)

@@ -9,12 +9,16 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 ROOT = Path(__file__).parents[1]
+INTERRUPTED = 130
 Figures = dict[str, float]
 
 
@@ -46,13 +50,15 @@ class Bench:
     rounds: int
     deadline: float | None = None  # on the monotonic clock
 
-    def start(self, *arguments: object, **variables: str) -> Callable[[], Ran]:
-        """Start Python. The function returned waits for it."""
+    def start(self, *arguments: object, interrupt_after: float = 0, **variables: str) -> Callable[[], Ran]:
+        """Start Python, and perhaps interrupt it after some seconds. The function returned waits for it."""
         environment = os.environ | {"HARNESS_CACHE": str(self.folder / "cache"), "PYTHONPATH": str(ROOT)} | variables
         log = Path(tempfile.mkdtemp(dir=self.folder))
         with (log / "out").open("w") as out, (log / "err").open("w") as err:
             command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
             process = subprocess.Popen(command, env=environment, cwd=self.folder, stdout=out, stderr=err)
+        if interrupt_after:
+            threading.Timer(interrupt_after, process.terminate).start()
 
         def wait() -> Ran:
             alarm = threading.Timer(
@@ -65,7 +71,7 @@ class Bench:
             seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
             if self.deadline and time.monotonic() > self.deadline:
                 raise Failed("out of time")
-            if process.returncode:
+            if process.returncode not in (0, INTERRUPTED * bool(interrupt_after)):
                 raise Failed(f"{' '.join(command)} failed:\n{(log / 'err').read_text()[-2000:]}")
             return Ran(seconds, usage.ru_maxrss / 1024, (log / "out").read_text())
 
@@ -85,6 +91,24 @@ class Bench:
             name: {figure: statistics.median(one[name][figure] for one in rounds) for figure in rounds[0][name]}
             for name in sides
         }
+
+
+@contextmanager
+def watching_memory() -> Iterator[list[float]]:
+    """Samples the MiB of all child processes together, in which a page that they share counts once."""
+    done, samples = threading.Event(), [0.0]
+
+    def watch() -> None:
+        while not done.wait(0.25):
+            with suppress(psutil.Error):
+                children = psutil.Process().children(recursive=True)
+                samples.append(sum(child.memory_full_info().pss for child in children) / 2**20)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        done.set()
 
 
 def print_rows(title: str, rows: Iterable[Row]) -> None:

@@ -3,32 +3,20 @@
 import functools
 import json
 import shutil
-import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
-from benchmarks.bench import Bench, Figures, Row
+from benchmarks.bench import Bench, Figures, Row, watching_memory
 from benchmarks.ntu_files import write_clips
 
 NTU120_CLIPS = 114_480
 
 
 def _ours(bench: Bench, source: Path) -> Figures:
-    """Memory is the sum over the command and its workers."""
-    store, done, peaks = bench.new_output(), threading.Event(), [0]
-
-    def watch() -> None:
-        while not done.wait(0.25):
-            with suppress(psutil.Error):
-                peaks.append(sum(child.memory_info().rss for child in psutil.Process().children(recursive=True)))
-
-    threading.Thread(target=watch, daemon=True).start()
-    ran = bench.python("-m", "harness", "prepare", "ntu120", source, store, "--json")
-    done.set()
-    figures = {"files/s": ran.json()["clips"] / ran.seconds, "seconds": ran.seconds, "MiB": max(peaks) / 2**20}
+    store = bench.new_output()
+    with watching_memory() as peaks:
+        ran = bench.python("-m", "harness", "prepare", "ntu120", source, store, "--json")
+    figures = {"files/s": ran.json()["clips"] / ran.seconds, "seconds": ran.seconds, "MiB": max(peaks)}
     figures["inspect"] = bench.python("-m", "harness", "inspect", store).seconds
     shutil.rmtree(store)
     return figures

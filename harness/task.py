@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from harness.config import Recipe
 from harness.errors import HarnessError
-from harness.skeleton import Layout
+from harness.skeleton import MAX_JOINTS, Layout
 
 
 class Task(BaseModel):
@@ -36,6 +36,11 @@ class Task(BaseModel):
             raise HarnessError(
                 f"data.normalise=view needs 3D data with shoulders and hips, and this is {self}. "
                 "Name `shoulders` and `hips` in the layout, or use data.normalise=size."
+            )
+        if recipe.model.people == "together" and (joints := self.bodies * len(self.layout.joints)) > MAX_JOINTS:
+            raise HarnessError(
+                f"model.people=together would make one graph of {joints:,} joints, and the limit is {MAX_JOINTS:,}. "
+                "Keep fewer `people` in the dataset."
             )
         if recipe.data.preprocessing != "harness" and (self.planar or recipe.data.normalise not in ("auto", "none")):
             raise HarnessError(f"data.preprocessing={recipe.data.preprocessing} is for 3D data without data.normalise.")

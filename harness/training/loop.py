@@ -110,7 +110,7 @@ class Run:
         torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, epoch]).generate_state(1)[0]))
         steps = self.settings.steps_per_epoch(len(self.train_rows))
         totals = torch.zeros(2, device=self.device)
-        for done, group in enumerate(self.batches.groups(self.train_rows, self._weights(), epoch), start=1):
+        for done, group in enumerate(self.batches.groups(self.train_rows, self.weights(), epoch), start=1):
             step = (epoch - 1) * steps + done - 1
             lr = learning_rate(self.settings, step, steps)
             totals += self.learner.step(group, step, lr)
@@ -125,7 +125,8 @@ class Run:
         loss, accuracy = (totals / steps).tolist()
         return lr, loss, accuracy
 
-    def _weights(self) -> NDArray[np.float64] | None:
+    def weights(self) -> NDArray[np.float64] | None:
+        """The sampler's, for each training clip."""
         if not self.trial.hard_classes:
             return None
         is_hard = np.isin(self.batches.labels[self.train_rows], self.trial.hard_classes)
