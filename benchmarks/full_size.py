@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.bench import ROOT, Bench, Failed, Figures, Row, watching_memory
 from benchmarks.ntu_files import write_clips
-from harness.artifacts import Order, Trial
+from harness.artifacts import Order
 from harness.data.store import Store
 from harness.machine import keep_freed_memory, usable_cores
 from harness.readers.ntu import Ntu60
@@ -24,6 +24,7 @@ from harness.study.spec import PAPER_HARD_CLASSES, load_study
 from harness.study.state import State
 from harness.training.checkpoint import Checkpoints
 from harness.training.loop import Run
+from harness.trial import Trial
 
 FULL_GRID = ROOT / "configs/full_grid.yaml"
 STEPS = 2  # that are timed, after one that is not

@@ -9,7 +9,7 @@ resources: {cpu: auto, gpu: auto}  # for each trial; a fraction of a GPU is allo
 
 recipe:
   data: {dataset: ntu60, split: xsub, stream: bone, frames: 150}
-  model: {name: ma_stgcn, width: 64, drop_path: 0.1}
+  model: {name: ma_stgcn, width: 64, drop_path: 0.1, norm: auto}  # GroupNorm for the joint streams
   train:
     epochs: 90
     warmup_epochs: 5

@@ -1,5 +1,5 @@
 # The models to compare with, on the joint stream of SBU's first fold, each with its own optimiser. clip_cnn needs timm.
-extends: sbu.yaml
+extends: sbu_fold1.yaml
 output: results/sbu_models
 
 resources: {cpu: 1}

@@ -10,7 +10,7 @@ resources: {cpu: 1}
 
 recipe:
   data: {dataset: ucla, split: xview, frames: 16}
-  model: {width: 32}
+  model: {width: 16}
   train: {epochs: 30, batch_size: 32, accumulate: 1, ema: 0.99}  # 930 steps, which 0.999 would outlast
 
 variants:

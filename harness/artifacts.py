@@ -1,124 +1,27 @@
-"""A trial's identity and its files.
+"""A trial's files.
 
 A trial works in `<output>/unfinished/<name>` and its results then move to `<output>/trials/<name>`, where
 `trial.json` marks them whole. A finished trial that has to make way moves to `<output>/replaced`.
 """
 
-import ast
-import functools
-import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
-from harness.config import GpuSpeedup, Recipe
 from harness.errors import HarnessError, require_known_version
 from harness.files import Location, files_in, move_folder, remove_tree, write_text
+from harness.trial import Trial
 
 VERSION = 1
 RECORD = "trial.json"
 MIXED_CODE = "mixed"  # the fingerprint of a trial that one version of the code began and another continued
-TRAINING_CODE = ("config.py", "skeleton.py", "task.py", "features", "data/batches.py", "kernels", "models", "training")
 
-# Settings that count towards a trial's identity only where they differ from these values.
-UNCOUNTED = [
-    ("data.normalise", "auto"), ("data.preprocessing", "harness"), ("model.options", {}), ("model.init", None),
-    ("augment.rotate_x", 0), ("augment.rotate_y", 0), ("augment.rotate_z", 0), ("augment.mirror", 0),
-    ("model.partition", "spatial"), ("model.edge_importance", True), ("model.heatmaps", None),
-    ("model.image_size", None), ("model.image_network", "resnet18"), ("model.pretrained", False),
-    ("train.optimizer", "sgd"), ("train.clip_gradients", 0), ("train.label_smoothing", 0),
-    ("augment.swap", 0), ("augment.crop", 1), ("augment.warp", 0), ("model.people", "apart"),
-]  # fmt: skip
-
-Side = Literal["test", "validation"]
 Versioned = TypeVar("Versioned", bound=BaseModel)
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-@functools.cache
-def code_fingerprint(parts: Sequence[str] = TRAINING_CODE, root: Path = Path(__file__).parent) -> str:
-    """A hash of the given files and packages that ignores comments, docstrings and formatting."""
-    paths = [root / part for part in parts]
-    sources = []
-    for file in (file for path in paths for file in (sorted(path.rglob("*.py")) or [path])):
-        tree = ast.parse(file.read_bytes())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-                del node.body[0]
-        sources.append(ast.unparse(tree))
-    return digest(sources)[:12]
-
-
-def recipe_identity(recipe: Recipe) -> str:
-    """What a recipe contributes to the weights. The dataset's name is a label, and EMA never feeds back."""
-    settings = recipe.resolved().flat()
-    del settings["data.dataset"], settings["train.ema"]
-    return digest({key: value for key, value in settings.items() if (key, value) not in UNCOUNTED})
-
-
-class Borrowed(BaseModel, frozen=True):
-    """What a recipe takes from outside the harness. It counts by its content."""
-
-    init: Location | None = None  # the file of `model.init`
-    init_digest: str | None = None
-    network_code: str | None = None  # the fingerprint of a user's network
-
-
-class Trial(BaseModel):
-    """One training with everything settled."""
-
-    model_config = ConfigDict(frozen=True)
-
-    recipe: Recipe
-    decays: tuple[float, ...]  # the first one's files have the plain names
-    store: Location
-    fingerprint: str  # of the store's content
-    borrowed: Borrowed = Borrowed()
-    hard_classes: tuple[int, ...] = ()  # empty for uniform sampling
-    hard_weight: float = 1.0
-    held_out: tuple[int, ...] = ()  # rows of the training split that are kept for validation
-    tested: bool = True  # false for one that never sees the test split, such as a search's candidate
-    evaluate_every: int = 1
-    gpu_speedups: tuple[GpuSpeedup, ...] = ()
-
-    @property
-    def name(self) -> str:
-        sampling = [self.hard_classes, self.hard_weight] if self.hard_classes else None
-        candidate = [] if self.tested else [sorted(self.decays)]  # a search judges each decay on its own
-        recipe = recipe_identity(self.recipe.changed({"model.init": self.borrowed.init_digest}))
-        code = [self.borrowed.network_code] if self.borrowed.network_code else []
-        identity = digest([recipe, self.fingerprint, sampling, self.held_out, *candidate, *code])
-        return f"{self.recipe.model.name.rpartition(':')[2]}-{self.recipe.data.stream}-{identity[:10]}"
-
-    @property
-    def evaluated_on(self) -> Side:
-        return "validation" if self.held_out else "test"
-
-    def weights_file(self, decay: float) -> str:
-        return f"model{self._suffix(decay)}.safetensors"
-
-    def scores_file(self, decay: float, side: Side | None = None) -> str:
-        other_side = f"-{side}" if side not in (None, self.evaluated_on) else ""
-        return f"scores{other_side}{self._suffix(decay)}.parquet"
-
-    def result_files(self) -> list[str]:
-        return [file(decay) for decay in self.decays for file in (self.weights_file, self.scores_file)]
-
-    def _suffix(self, decay: float) -> str:
-        return "" if decay == self.decays[0] else f"-ema{decay_label(decay)}"
-
-
-def decay_label(decay: float) -> str:
-    return repr(decay).removesuffix(".0")
 
 
 class Epoch(BaseModel):

@@ -5,17 +5,18 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from harness.artifacts import Borrowed, Trial, code_fingerprint
 from harness.cards import Card, model_file, read_card
 from harness.catalogue import SWITCHES
 from harness.config import Recipe
 from harness.errors import HarnessError
 from harness.files import Location, location
+from harness.fingerprints import code_fingerprint
+from harness.trial import Borrowed, Trial
 
 INHERITED = (
-    *(f"model.{key}" for key in ("name", "options", "width", "mcr_mode", "descriptor", "norm", "absent_bodies")),
+    *(f"model.{key}" for key in ("name", "options", "width", "mcr_mode", "descriptor", "norm", "people")),
     *(f"model.{key}" for key in ("partition", "edge_importance", "heatmaps", "image_size", "image_network")),
-    *("data.normalise", "data.preprocessing"),
+    *("model.absent_bodies", "data.normalise", "data.preprocessing"),
 )
 
 

@@ -10,8 +10,9 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboardX.record_writer import masked_crc32c
 
-from harness.artifacts import Epoch, Order, decay_label
+from harness.artifacts import Epoch, Order
 from harness.files import Location, extend, files_in, remove_tree
+from harness.trial import decay_label
 
 
 class Curves:

@@ -13,13 +13,14 @@ from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 from harness import launch as launcher
-from harness.artifacts import Order, Trial, TrialFolder
+from harness.artifacts import Order, TrialFolder
 from harness.cli.app import app
 from harness.config import Recipe
 from harness.data.cache import Decoded
 from harness.data.prepare import Source, prepare
 from harness.readers.synthetic import Synthetic
 from harness.training.loop import train
+from harness.trial import Trial
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 TINY = {

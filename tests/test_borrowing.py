@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from harness.artifacts import code_fingerprint
+from harness.fingerprints import code_fingerprint
 from harness.models import saved
 from tests.helpers import OWN_NETWORK, harness, launch, launch_json, write_study
 from tests.own_files import made_up_clips, stored, write_npy
@@ -52,6 +52,13 @@ def test_as_many_other_classes_get_a_new_head(start, tmp_path):
     store = stored("npy", write_npy(tmp_path / "raw", made_up_clips(16), lambda number: f"c{number % 8}"), layout="sbu")
     model = tuned(tmp_path, store, f"model.init={start.parent}", "model.width=8", "data.split=default")
     assert changed_parameters(model, start) == {"head.weight", "head.bias"}
+
+
+def test_one_graph_over_all_people_is_inherited(store, tmp_path):
+    [first] = launch_json(write_study(tmp_path, store), "model.people=together")["results"]
+    start = tmp_path / "out" / first["weights"]
+    model = tuned(tmp_path / "next", store, f"model.init={start}")
+    assert (model.recipe.model.people, changed_parameters(model, start)) == ("together", set())
 
 
 def test_a_start_counts_by_its_content(start, store, tmp_path):

@@ -1,11 +1,11 @@
 """How a study's plan is shown."""
 
-from harness.artifacts import decay_label
 from harness.cli.conventions import print_json
 from harness.cli.tables import print_table
 from harness.study.estimate import Estimate
 from harness.study.state import State
 from harness.terminal import stdout
+from harness.trial import decay_label
 
 
 def _counts(state: State) -> dict[str, int]:

@@ -11,13 +11,13 @@ from typing import Literal, TypeVar
 
 from rich.progress import MofNCompleteColumn, Progress
 
-from harness.artifacts import code_fingerprint, digest
 from harness.data.gathering import Gathered
 from harness.data.screening import Found, screened
 from harness.data.store import FILE, Manifest, Origin, Rows, Store, encode, writing
 from harness.data.workers import read_all
 from harness.errors import HarnessError
 from harness.files import Location, atomic
+from harness.fingerprints import code_fingerprint, digest
 from harness.layouts import find_layout
 from harness.locks import sole_writer
 from harness.machine import scratch_file

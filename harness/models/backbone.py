@@ -1,6 +1,5 @@
 """The ten blocks that the graph networks share, with MJA, MCR and DropPath in their places (section 3.2)."""
 
-import math
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -17,9 +16,9 @@ from harness.task import Task
 WIDTHS = (1, 1, 1, 1, 2, 2, 2, 4, 4, 4)
 STRIDES = (1, 1, 1, 1, 2, 1, 1, 2, 1, 1)
 
-# CTR-GCN's initial weights suit BatchNorm. With GroupNorm their large first logits flatten the features,
-# and a short run never recovers, so the residual branches and the head start small instead.
-GROUP_NORM_GAIN, GROUP_NORM_HEAD = 0.1, 0.01
+# CTR-GCN's head starts at sqrt(2 / classes). With few classes the first logits are then so large that they
+# flatten the features, and a short run never recovers. GroupNorm needs small residual branches too.
+HEAD_SPREAD, GROUP_NORM_GAIN = 0.01, 0.1
 
 
 class Place(NamedTuple):
@@ -92,8 +91,7 @@ class GraphNetwork(nn.Module, ABC):
             self.blocks.append(Block(place, settings, *self.units(place, settings)))
         self.absent = nn.Parameter(torch.zeros(widths[-1])) if self.skip_absent else None
         self.head = nn.Linear(widths[-1], len(task.classes))
-        spread = GROUP_NORM_HEAD if settings.norm == "group" else math.sqrt(2 / len(task.classes))
-        nn.init.normal_(self.head.weight, std=spread)
+        nn.init.normal_(self.head.weight, std=HEAD_SPREAD)
 
     @abstractmethod
     def units(self, place: Place, settings: Model) -> tuple[nn.Module, nn.Module]:

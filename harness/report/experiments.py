@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from harness.artifacts import decay_label
 from harness.catalogue import SWITCHES
 from harness.report import reported, roles
 from harness.report.charts import Series, line_chart
@@ -11,6 +10,7 @@ from harness.report.document import Block, Figure, Table
 from harness.report.findings import Findings
 from harness.report.groups import Group, sorted_out, varied
 from harness.report.rows import TICK, Row, accuracy_rows, on, score_files
+from harness.trial import decay_label
 
 UNNUMBERED = 10  # after the paper's last
 BY_KEY = {"data.stream": (3, "Streams"), "model.drop_path": (7, "DropPath, p_max"), "train.ema": (8, "EMA decay, α")}

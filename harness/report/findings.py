@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.artifacts import Inventory, Record, digest
+from harness.artifacts import Inventory, Record
 from harness.ensembles import save_ensemble
 from harness.files import Location
+from harness.fingerprints import digest
 from harness.fusion import fit_weights, fuse
 from harness.metrics import mean_class
 from harness.report.results import Result

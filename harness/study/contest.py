@@ -10,17 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from harness.artifacts import Inventory, Record, Trial, TrialFolder, code_fingerprint, digest, read_versioned, set_aside
+from harness.artifacts import Inventory, Record, TrialFolder, read_versioned, set_aside
 from harness.config import Recipe
 from harness.data.store import Store
 from harness.errors import HarnessError
 from harness.files import remove_tree, write_text
+from harness.fingerprints import code_fingerprint, digest
 from harness.scores import Scores
 from harness.study import checks
 from harness.study.holdout import FEWEST_FOLDS, held_out_by, held_out_rows
 from harness.study.plan import Cell, Plan
 from harness.study.progress import Progress
 from harness.study.space import Point, Tried
+from harness.trial import Trial
 
 VERSION = 1
 LEDGER = "search.json"

@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, PlainSerializer
 
-from harness.artifacts import code_fingerprint, read_versioned
+from harness.artifacts import read_versioned
 from harness.config import Recipe
 from harness.errors import HarnessError
 from harness.files import Location, write_text
+from harness.fingerprints import code_fingerprint
 from harness.study.checks import plan_notes
 from harness.study.contest import Contest
 from harness.study.hard_classes import HardClass

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from harness.artifacts import digest, recipe_identity
 from harness.borrowing import Lender
 from harness.config import Recipe, describe
 from harness.errors import HarnessError, suggest
+from harness.fingerprints import digest
 from harness.readers import READERS
 from harness.study.hard_classes import by_name
 from harness.study.holdout import FEWEST_FOLDS
 from harness.study.space import Search
 from harness.study.spec import BASELINES, Study
+from harness.trial import recipe_identity
 
 MAX_CELLS = 10_000
 FOR_FITTING = -1  # the held-out set of the trainings whose scores fit fusion weights

@@ -3,9 +3,10 @@
 import functools
 from typing import Any, Literal
 
-from harness.artifacts import Inventory, Record, Trial, TrialFolder, code_fingerprint, recipe_identity
+from harness.artifacts import Inventory, Record, TrialFolder
 from harness.data.store import Store
 from harness.errors import HarnessError
+from harness.fingerprints import code_fingerprint
 from harness.scores import Scores
 from harness.study import checks, hard_classes
 from harness.study.contest import Contest
@@ -13,6 +14,7 @@ from harness.study.hard_classes import HardClass
 from harness.study.holdout import FEWEST_FOLDS, held_out_rows
 from harness.study.plan import Benchmark, Cell, Key, Plan, SearchKey
 from harness.study.progress import Progress
+from harness.trial import Trial, recipe_identity
 
 OldCode = Literal["keep", "retrain"]
 

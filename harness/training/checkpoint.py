@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from harness.artifacts import MIXED_CODE, Checkpoint, Epoch, Order, code_fingerprint
+from harness.artifacts import MIXED_CODE, Checkpoint, Epoch, Order
 from harness.errors import HarnessError, require_known_version
 from harness.files import write_bytes
+from harness.fingerprints import code_fingerprint
 from harness.training.learner import Learner
 
 VERSION = 1

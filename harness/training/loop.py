@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 import harness
 from harness import motion_maps
-from harness.artifacts import Epoch, Order, Record, Side, Trial
+from harness.artifacts import Epoch, Order, Record
 from harness.borrowing import require_unchanged
 from harness.cards import read_card
 from harness.data.batches import Batches, Rows
@@ -29,6 +29,7 @@ from harness.scores import Scores
 from harness.training.checkpoint import Checkpoints
 from harness.training.inspection import count_flops, map_motion
 from harness.training.learner import Learner, learning_rate
+from harness.trial import Side, Trial
 
 LOSS_CHECK_STEPS = 100  # reading the loss makes a GPU wait, so it is read only this often
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from harness.artifacts import code_fingerprint
 from harness.background import at_exit
 from harness.data.store import FILE
 from harness.errors import HarnessError
 from harness.files import Location, remove_tree, write_text
+from harness.fingerprints import code_fingerprint
 
 FOLDER = ".launch"
 REMEDY = "Use a folder that every node has mounted at the same path, or an s3:// address."

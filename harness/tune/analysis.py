@@ -8,9 +8,11 @@ import math
 import tempfile
 from typing import Any
 
-from harness.artifacts import Epoch, Order, Record, decay_label, digest
+from harness.artifacts import Epoch, Order, Record
 from harness.files import remove_tree, write_text
+from harness.fingerprints import digest
 from harness.study.state import State
+from harness.trial import decay_label
 
 FOLDER = "tune"
 

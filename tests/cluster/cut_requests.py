@@ -4,10 +4,11 @@ import itertools
 import sys
 from pathlib import Path
 
-from harness.artifacts import Inventory, Record, Trial, TrialFolder
+from harness.artifacts import Inventory, Record, TrialFolder
 from harness.bucket import BucketPath
 from harness.config import Recipe
 from harness.files import files_in, location, remove_tree, write_text
+from harness.trial import Trial
 
 RECIPE = Recipe.model_validate({"data": {"dataset": "toy", "split": "xsub"}})
 TRIAL = Trial(recipe=RECIPE, decays=(0,), store=Path(), fingerprint="0")

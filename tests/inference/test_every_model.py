@@ -10,9 +10,10 @@ from tests.helpers import SMALL_IMAGES, harness, launch_json, write_study
 OTHERS = [name for name in NETWORKS if NETWORKS[name] is not NETWORKS["ma_stgcn"]]  # that one has tests of its own
 
 
-@pytest.mark.parametrize("name", OTHERS)
-def test_it_learns_and_then_predicts_and_exports(name, store, tmp_path):
+@pytest.mark.parametrize(("name", "people"), [*((name, "apart") for name in OTHERS), ("ma_stgcn", "together")])
+def test_it_learns_and_then_predicts_and_exports(name, people, store, tmp_path):
     settings = [f"{key}={value}" for key, value in SMALL_IMAGES.items()] + [
+        f"model.people={people}",
         "train.batch_size=8",
         "train.precision=fp32",
     ]

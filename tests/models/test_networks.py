@@ -49,6 +49,15 @@ def test_ctr_gcn_matches_the_official_implementation(shared):
         assert np.linalg.norm(block.graph.adjacency.grad.numpy() - expected) < 0.02 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize(("people", "interact"), [("apart", False), ("together", True)])
+def test_only_in_one_graph_does_a_person_change_what_the_other_contributes(people, interact):
+    model, x = network({"model.people": people, "model.width": 8}).eval(), clips()[1::2]
+    for block in model.blocks:
+        torch.nn.init.ones_(block.graph.norm.weight)
+    exchanged = torch.stack([x[:, 0], x[:, 1].flip(0)], dim=1)
+    assert torch.allclose(model(x).sum(dim=0), model(exchanged).sum(dim=0), rtol=1e-4) != interact
+
+
 def test_parameter_counts():
     assert size({"model.name": "ctr_gcn", "model.absent_bodies": "pad"}) == 1_446_672
     baseline = size({"model.name": "te_stgcn"})

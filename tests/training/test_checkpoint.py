@@ -1,6 +1,6 @@
 import pytest
 
-from harness.artifacts import code_fingerprint
+from harness.fingerprints import code_fingerprint
 from tests.helpers import curves, interrupt, run, trial, weights
 
 CHANGES = {"train.epochs": 4, "train.batch_size": 32}

@@ -34,8 +34,9 @@ def test_ema_is_equation_9(warmup):
     assert averages.networks[0] is network
 
 
-def test_accumulated_steps_are_nesterov_steps_on_the_whole_group(store):
-    settings = recipe({"model.drop_path": 0, "train.precision": "fp32"})
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+def test_accumulated_steps_are_nesterov_steps_on_the_whole_group(store, smoothing):
+    settings = recipe({"model.drop_path": 0, "train.precision": "fp32", "train.label_smoothing": smoothing})
     cpu, task = (
         torch.device("cpu"),
         Task(layout=store.manifest.layout, classes=store.manifest.classes, bodies=2),
@@ -47,6 +48,6 @@ def test_accumulated_steps_are_nesterov_steps_on_the_whole_group(store):
     for step in range(2):
         learner.step([batches.load(np.arange(16)), batches.load(np.arange(16, 24))], step, lr=0.01)
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(plain(whole.clips), whole.labels).backward()
+        torch.nn.functional.cross_entropy(plain(whole.clips), whole.labels, label_smoothing=smoothing).backward()
         optimizer.step()
     torch.testing.assert_close(learner.network.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-3)

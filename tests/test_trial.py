@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.artifacts import Trial, code_fingerprint
 from harness.config import Recipe
+from harness.fingerprints import code_fingerprint
+from harness.trial import Trial
 from tests.helpers import trial
 
 
