@@ -22,7 +22,8 @@ from harness.readers.synthetic import Synthetic
 from harness.training.loop import train
 from harness.trial import Trial
 
-CONFIGS = Path(__file__).parents[1] / "configs"
+ROOT = Path(__file__).parents[1]
+CONFIGS = ROOT / "configs"
 TINY = {
     "data": {"dataset": "toy", "split": "xsub", "frames": 6},
     "model": {"width": 4},

@@ -14,6 +14,8 @@ SIZES = {
     "sbu": (20, 20),
     "sbu_fold1": (4, 4),
     "sbu_models": (5, 5),
+    "sbu_norm": (6, 6),
+    "sbu_search": (1, 1),
     "ucla": (4, 4),
     "search": (4, 4),
     "ucla_grid": (63, 41),

@@ -48,6 +48,16 @@ def test_extends_is_relative_to_the_file_and_null_removes(tmp_path):
     )
 
 
+def test_shipped_studies_stand_in_only_where_there_is_no_configs_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert load(tmp_path, "extends: configs/demo.yaml").recipe.model.width == 8
+    with pytest.raises(HarnessError, match=r"Did you mean .*demo\.yaml"):
+        load(tmp_path, "extends: configs/dmeo.yaml")
+    (tmp_path / "configs").mkdir()
+    with pytest.raises(HarnessError, match="does not exist"):
+        load(tmp_path, "extends: configs/demo.yaml")
+
+
 def test_overrides_reach_every_key():
     study = full_grid(
         "recipe.train.lr=5e-2", "train.epochs=7", "output=2027-01-31 #2", "experiments.drop_path=null",
