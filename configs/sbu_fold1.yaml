@@ -7,7 +7,7 @@ datasets:
 
 recipe:
   data: {dataset: sbu, split: fold1, frames: 16}
-  model: {name: ma_stgcn, width: 32, norm: batch}
+  model: {name: ma_stgcn, width: 32}
   train: {epochs: 50}
 
 experiments:

@@ -10,7 +10,7 @@ resources: {cpu: 1}
 
 recipe:
   data: {dataset: sbu, split: fold1, stream: bone, frames: 16}
-  model: {name: ma_stgcn, width: 32, norm: batch, people: together}
+  model: {name: ma_stgcn, width: 32, people: together}
   train: {epochs: 50, optimizer: adamw, weight_decay: 0.05, label_smoothing: 0.1, accumulate: 1, ema: 0.95}
 
 experiments:

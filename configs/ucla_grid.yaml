@@ -10,8 +10,9 @@ resources: {cpu: 1}
 
 recipe:
   data: {dataset: ucla, split: xview, frames: 16}
-  model: {width: 16}
-  train: {epochs: 30, batch_size: 32, accumulate: 1, ema: 0.99}  # 930 steps, which 0.999 would outlast
+  augment: {rotate: 1.0, rotate_x: 0.5}  # the test view is further from the others than the paper's 0.15 reaches
+  model: {width: 32}
+  train: {epochs: 25, batch_size: 32, accumulate: 1, ema: 0.99}  # 775 steps, which 0.999 would outlast
 
 variants:
   mcr_in_block: {model.mja: false, model.mcr_mode: in_block, model.drop_path: 0, train.ema: 0}
@@ -22,5 +23,5 @@ variants:
 experiments:
   ablation: {grid: {variant: [baseline, mja, mcr, mcr_in_block, mja_mcr, no_ema, full], train.seed: [0, 1, 2]}}
   backbone: {grid: {variant: [ctr_gcn, ssre, mra, baseline], train.seed: [0, 1, 2]}}
-  ema: {grid: {train.ema: [0, 0.9, 0.99, 0.995], train.seed: [0, 1, 2]}}
+  ema: {grid: {train.ema: [0, 0.9, 0.98, 0.99], train.seed: [0, 1, 2]}}
   norm: {grid: {data.stream: joint, model.norm: [batch, group], train.seed: [0, 1, 2]}}

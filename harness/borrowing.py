@@ -48,7 +48,7 @@ class Lender:
         asked, saved = recipe.flat(), theirs.resolved().flat()
         usual = Recipe.model_validate({"data": {"dataset": "", "split": ""}}).flat()
         for key in INHERITED:
-            if asked[key] not in (usual[key], saved[key]):
+            if asked[key] not in (usual[key], saved[key], "auto"):
                 raise ValueError(f"{key} is {asked[key]}, and model.init has {saved[key]}. Leave {key} out")
         switches = [f"model.{switch}" for switch in SWITCHES if asked[f"model.{switch}"] is None]
         return recipe.changed({key: saved[key] for key in (*INHERITED, *switches)}).resolved()

@@ -88,7 +88,7 @@ class Model(Settings):
     mcr: bool | None = None
     mcr_mode: Literal["subsequent", "in_block"] = "subsequent"
     descriptor: Literal["energy", "mean"] = "energy"
-    norm: Literal["auto", "batch", "group"] = "auto"
+    norm: Literal["auto", "batch", "group"] = "batch"  # the paper has `auto`, which fails on small data
     absent_bodies: Literal["skip", "pad"] = "skip"
     people: Literal["apart", "together"] = "apart"
     partition: Literal["uniform", "distance", "spatial"] = "spatial"
@@ -179,7 +179,11 @@ class Train(Settings):
 
     def decay_at(self, decay: float, step: int) -> float:
         """The EMA decay in force at a 0-based optimiser step."""
-        return min(decay, (1 + step) / (10 + step)) if self.ema_warmup else decay
+        return warmed_up(decay, step) if self.ema_warmup else decay
+
+
+def warmed_up(decay: float, step: int) -> float:
+    return min(decay, (1 + step) / (10 + step))
 
 
 class Recipe(Settings):

@@ -36,7 +36,7 @@ datasets:
 
 recipe:
   data: {{dataset: {name}, split: {split}, frames: {frames}}}
-  model: {{name: ma_stgcn, width: {width}, norm: batch}}
+  model: {{name: ma_stgcn, width: {width}}}
   train: {{epochs: {epochs}, lr: {lr}, batch_size: {batch}, accumulate: {accumulate}}}
 
 experiments:

@@ -27,11 +27,21 @@ def test_ema_is_equation_9(warmup):
         network(torch.randn(5, 2))
         network.weight.data += 1
         averages.update(step)
-        alpha = min(0.6, (1 + step) / (10 + step)) if warmup else 0.6
-        expected = {key: alpha * expected[key] + (1 - alpha) * now for key, now in network.state_dict().items()}
+        for key, now in network.state_dict().items():
+            alpha = min(0.6, (1 + step) / (10 + step)) if warmup or key.startswith("running") else 0.6
+            expected[key] = alpha * expected[key] + (1 - alpha) * now
     for key in ("weight", "running_mean", "running_var"):
         torch.testing.assert_close(averages.networks[0.6].state_dict()[key], expected[key])
     assert averages.networks[0] is network
+
+
+def test_an_average_keeps_no_trace_of_the_variance_that_a_norm_starts_with():
+    network = torch.nn.BatchNorm1d(2)
+    averages = Averages(network, [0.99], Train(ema_warmup=False))
+    for step in range(460):  # the fewest that a plan accepts
+        network(0.03 * torch.tensor([[1.0, 1], [0, 0], [-1, -1]]))
+        averages.update(step)
+    torch.testing.assert_close(averages.networks[0.99].running_var, torch.full((2,), 0.03**2), rtol=0.01, atol=0)
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.2])
