@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from harness.errors import Damaged, HarnessError
 from harness.pickles import read_pickle
-from harness.readers.base import read_text
 from harness.readers.csv_rows import WHOLE
 from harness.readers.ctrgcn_npz import rows
+from harness.readers.parts import read_text
 from harness.scores import Scores
 
 

@@ -8,8 +8,9 @@ from tests.helpers import recipe
     ("name", "stream", "norm"),
     [("ma_stgcn", "bone_vel", "batch"), ("te_stgcn", "joint_vel", "group"), ("ctr_gcn", "joint", "batch")],
 )
-def test_automatic_norm(name, stream, norm):
-    assert recipe({"model.name": name, "data.stream": stream}).model.norm == norm
+def test_the_papers_norm_is_not_the_default(name, stream, norm):
+    settings = {"model.name": name, "data.stream": stream}
+    assert (recipe(settings | {"model.norm": "auto"}).model.norm, recipe(settings).model.norm) == (norm, "batch")
 
 
 def test_equal_networks_resolve_alike():

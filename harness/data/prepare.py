@@ -22,7 +22,8 @@ from harness.layouts import find_layout
 from harness.locks import sole_writer
 from harness.machine import scratch_file
 from harness.readers import reader_for
-from harness.readers.base import Clip, Options, Part, Reader, Skipped
+from harness.readers.base import Clip, Options, Reader, Skipped
+from harness.readers.parts import Part
 from harness.terminal import say, stderr
 
 READING_CODE = ("readers", "skeleton.py", "layouts.py", "data/gathering.py", "data/screening.py", "data/splits.py")

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from harness.errors import Damaged, HarnessError
-from harness.readers.base import Clip, Part, Points, Reader, Recording, Skipped, require_small
+from harness.readers.base import Clip, Points, Reader, Recording, Skipped
+from harness.readers.parts import Part, require_small
 from harness.readers.tidying import extents, joined, tidied
 
 

@@ -11,7 +11,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from typing import TypeVar
 
 from harness.machine import usable_cores
-from harness.readers.base import Part, Reader
+from harness.readers.base import Reader
+from harness.readers.parts import Part
 
 CHUNK_PARTS, CHUNK_BYTES = 64, 16 * 2**20
 BYTES_PER_WORKER = 128 * 2**20  # less is read sooner than a process starts

@@ -8,10 +8,11 @@ from contextlib import suppress
 from harness.errors import Damaged, HarnessError
 from harness.layouts import LAYOUTS, describe_count
 from harness.machine import scratch_file
-from harness.readers.base import Part, Recording, Skipped
+from harness.readers.base import Recording, Skipped
 from harness.readers.csv_file import Header, read_blocks, read_header
 from harness.readers.csv_rows import Rows
 from harness.readers.own import NeedsLayout, OwnReader
+from harness.readers.parts import Part
 from harness.skeleton import Layout, plain_name
 
 LISTED = 10

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from harness.errors import Damaged
 from harness.layouts import NTU
-from harness.readers.base import MAX_FILE_BYTES, Part, Piece, Recording
+from harness.readers.base import Piece, Recording
 from harness.readers.ntu import Ntu120
 from harness.readers.own import OwnReader, cleaned
+from harness.readers.parts import MAX_FILE_BYTES, Part
 
 PEOPLE = 2
 

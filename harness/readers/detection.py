@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness.errors import HarnessError
 from harness.readers import READERS
-from harness.readers.base import walk
 from harness.readers.ntu import NAME
+from harness.readers.parts import walk
 from harness.readers.pku_mmd import VIDEO
 
 LOOKED_AT = 200_000  # files

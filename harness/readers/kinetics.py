@@ -7,9 +7,10 @@ from pydantic import BaseModel
 
 from harness.errors import Damaged
 from harness.layouts import OPENPOSE
-from harness.readers.base import Part, Points, Recording, read_json
+from harness.readers.base import Points, Recording
 from harness.readers.matching import matched
 from harness.readers.own import SIDES, OwnReader, cleaned, from_folders, plain_text
+from harness.readers.parts import Part, read_json
 
 
 class Skeleton(BaseModel, defer_build=True):

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.errors import Damaged, HarnessError
-from harness.readers.base import PIECE, Part, Piece, Recording
+from harness.readers.base import PIECE, Piece, Recording
 from harness.readers.own import OwnReader, cleaned, from_folders
+from harness.readers.parts import Part
 
 SHAPES = "(frames, joints, channels) or (people, frames, joints, channels), with 2, 3 or 4 channels"
 

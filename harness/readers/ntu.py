@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from harness.errors import Damaged, HarnessError
 from harness.layouts import NTU
-from harness.readers.base import Clip, Part, Points, Reader, Skipped, class_names, named, unique, walk
+from harness.readers.base import Clip, Points, Reader, Skipped, class_names
+from harness.readers.parts import Part, named, unique, walk
 from harness.readers.tracks import choose_actors
 
 NAME = re.compile(r"S(\d{3})C(\d{3})P(\d{3})R(\d{3})A(\d{3})\.skeleton")

@@ -11,9 +11,10 @@ from pydantic import BaseModel
 
 from harness.errors import Damaged
 from harness.layouts import BODY_25, OPENPOSE
-from harness.readers.base import MAX_FILE_BYTES, Part, Points, Recording, read_json, walk
+from harness.readers.base import Points, Recording
 from harness.readers.matching import matched
 from harness.readers.own import OwnReader, cleaned, from_folders, plain_text
+from harness.readers.parts import MAX_FILE_BYTES, Part, read_json, walk
 
 FRAME = re.compile(r"(.*?)_?(\d{1,15})(?:_keypoints)?\.json", re.IGNORECASE)
 

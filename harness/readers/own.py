@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from harness.errors import Damaged, HarnessError
 from harness.layouts import LAYOUTS, describe_count
-from harness.readers.base import MissingDataset, Options, Part, Points, Reader, Recording, Skipped, walk
+from harness.readers.base import MissingDataset, Options, Points, Reader, Recording, Skipped
+from harness.readers.parts import Part, walk
 from harness.skeleton import MAX_JOINTS, Layout, plain_name
 
 MAX_PEOPLE = 100  # in one clip

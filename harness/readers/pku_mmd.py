@@ -10,20 +10,8 @@ import numpy as np
 
 from harness.errors import Damaged, HarnessError
 from harness.layouts import NTU
-from harness.readers.base import (
-    MAX_COORDINATE,
-    Clip,
-    Part,
-    Points,
-    Reader,
-    Skipped,
-    class_names,
-    mark_missing,
-    named,
-    read_text,
-    unique,
-    walk,
-)
+from harness.readers.base import MAX_COORDINATE, Clip, Points, Reader, Skipped, class_names, mark_missing
+from harness.readers.parts import Part, named, read_text, unique, walk
 from harness.readers.table import read_table
 
 VIDEO = re.compile(r"\d{4}-[LMR]")

@@ -10,8 +10,9 @@ from harness.errors import Damaged
 from harness.layouts import COCO, NTU
 from harness.pickles import read_pickle
 from harness.readers import ntu
-from harness.readers.base import Part, Piece, Points, Recording
+from harness.readers.base import Piece, Points, Recording
 from harness.readers.own import MAX_PEOPLE, SIDES, OwnReader, cleaned
+from harness.readers.parts import Part
 
 MAX_CLASSES = 100_000
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from harness.layouts import SBU
-from harness.readers.base import MAX_COORDINATE, Clip, Part, Points, Reader, Skipped, mark_missing, unique, walk
+from harness.readers.base import MAX_COORDINATE, Clip, Points, Reader, Skipped, mark_missing
+from harness.readers.parts import Part, unique, walk
 from harness.readers.table import read_table
 
 PATH = re.compile(r"(?:^|/)(s\d\ds\d\d)/(0[1-8])/(\d+)/skeleton_pos\.txt$")

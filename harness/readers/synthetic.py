@@ -10,7 +10,8 @@ from pydantic import Field, ValidationError
 from harness.config import Settings, describe
 from harness.errors import HarnessError
 from harness.layouts import SBU
-from harness.readers.base import Clip, Part, Reader, Skipped
+from harness.readers.base import Clip, Reader, Skipped
+from harness.readers.parts import Part
 from harness.readers.stick_figures import ACTIONS, perform
 
 VIEWS = (0.0, -0.5, 0.5)  # radians

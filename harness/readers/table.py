@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.errors import Damaged
-from harness.readers.base import read_text
+from harness.readers.parts import read_text
 
 
 def read_table(

@@ -9,19 +9,8 @@ from pydantic import BaseModel, Field
 
 from harness.errors import Damaged
 from harness.layouts import UCLA
-from harness.readers.base import (
-    MAX_COORDINATE,
-    Clip,
-    Part,
-    Points,
-    Reader,
-    Skipped,
-    mark_missing,
-    named,
-    read_json,
-    unique,
-    walk,
-)
+from harness.readers.base import MAX_COORDINATE, Clip, Points, Reader, Skipped, mark_missing
+from harness.readers.parts import Part, named, read_json, unique, walk
 
 NAME = re.compile(r"a\d\d_s\d\d_e\d\d_v0[1-3]\.json")
 
