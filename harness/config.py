@@ -1,4 +1,4 @@
-"""Recipe: the typed settings of one training. The defaults are the paper's (section 4.1)."""
+"""Recipe: the typed settings of one training. The defaults are the paper's (section 4.1), but for two."""
 
 import re
 from typing import Annotated, Any, Literal, Self
