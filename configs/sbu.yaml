@@ -1,7 +1,9 @@
 # Four streams and their fusion on the five folds of SBU Kinect Interaction: 20 trainings.
-# The recipe is the winner of sbu_search.yaml, trained for 80 epochs in place of 50. It was fixed before it was tested,
-# but it is one recipe for all folds, and the clips that chose it are the test clips of folds 2 to 5.
 output: results/sbu
+note: >-
+  The recipe is the winner of configs/sbu_search.yaml, trained for 80 epochs in place of 50, and was fixed before it
+  was tested. It is one recipe across the folds, chosen on the training clips of fold 1, which are the test clips of
+  folds 2 to 5. Their figures are therefore somewhat optimistic.
 
 datasets:
   sbu: {format: sbu, source: data/sbu}

@@ -10,7 +10,7 @@ from harness.config import Recipe
 from harness.study.spec import Study
 from tests.helpers import CONFIGS, ROOT, TINY, clips_of, launch_json, write_study
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def text(name):

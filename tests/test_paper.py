@@ -93,6 +93,14 @@ def test_only_ntu_weights_its_hard_classes(output):
         assert len(hard) == 10 * row["dataset"].startswith("ntu")
 
 
+def test_held_out_figures_are_not_put_beside_the_papers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_sbu(tmp_path / "data")
+    for side in ("test", "validation"):
+        launch_json(CONFIGS / "sbu_fold1.yaml", *SMALL, "data.stream=bone", f"evaluate_on={side}", f"output={side}")
+        assert ("Paper reports" in (tmp_path / side / "report.md").read_text(encoding="utf-8")) == (side == "test")
+
+
 def test_the_part_that_there_is_data_for(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_pku(tmp_path / "data")

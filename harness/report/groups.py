@@ -30,6 +30,7 @@ class Group:
     cell: CellFacts  # the first
     facts: BenchmarkFacts
     stream: str  # or the name of a fusion
+    tested: bool  # or only validated
     planned: list[CellFacts] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)  # those that have finished
     hard: list[frozenset[int]] = field(default_factory=list)  # each planned cell's hard classes
@@ -142,7 +143,7 @@ def groups(findings: Findings) -> list[Group]:
     made: dict[str, Group] = {}
 
     def add(cell: CellFacts, stream: str, run: Run | None) -> None:
-        group = Group(cell, findings.benchmarks[cell.benchmark], stream)
+        group = Group(cell, findings.benchmarks[cell.benchmark], stream, findings.study.evaluate_on == "test")
         group = made.setdefault(repr([cell.experiment, group.arena, group.settings]), group)
         group.planned.append(cell)
         group.hard.append(frozenset(entry.index for entry in findings.benchmarks[cell.benchmark].hard or ()))

@@ -31,6 +31,8 @@ def stamps(findings: Findings) -> Iterator[str]:
         )
     elif findings.study.selection == "test":
         yield "Selected on the test split (selection: test), as the paper does. The figures are optimistic."
+    if findings.study.note:
+        yield findings.study.note
     if pending := {cell.training for cell in outline.cells if not findings.record(cell)}:
         yield f"Incomplete: {len(pending)} of {len({c.training for c in outline.cells})} trainings have not finished."
     if dropped := _tested_and_dropped(findings):

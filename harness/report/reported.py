@@ -56,7 +56,8 @@ CONFUSED = {(11, 29): 23.2, (30, 31): 17.8, (9, 33): 17.0, (11, 10): 14.9, (10, 
 
 
 def place(group: Group) -> tuple[str, str]:
-    return group.facts.format, group.arena.split
+    """Where the paper's figures are looked up. Held-out clips are not comparable with any of them."""
+    return group.facts.format, group.arena.split if group.tested else "validation"
 
 
 def for_model(group: Group) -> tuple[float | None, None]:

@@ -114,6 +114,7 @@ class Study(Settings):
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     hard_classes: HardClasses | None = None
     experiments: dict[str, Experiment] = Field(default_factory=lambda: {"main": Experiment()}, min_length=1)
+    note: str = ""  # for the top of the report
     evaluate_on: Literal["test", "validation"] = "test"  # with `validation`, no test clip is read
     selection: Literal["validation", "test"] = "validation"
     evaluate_every: int = Field(default=5, ge=1)  # epochs; the first and the last are always evaluated

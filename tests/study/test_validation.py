@@ -8,6 +8,7 @@ from tests.helpers import altered_store, launch, launch_json, result_rows, table
 
 SECTIONS = {
     "evaluate_on": "validation",
+    "note": "A <first> try",
     "experiments": {
         "streams": {"grid": {"data.stream": ["bone", "joint"], "train.seed": [0, 1, 2]}, "fuse": True},
         "ema": {"grid": {"train.ema": [0, 0.999]}},
@@ -35,6 +36,11 @@ def test_the_report_says_so_and_pairs_the_runs(output):
     assert "Validation only" in report
     assert "on the test split unless" not in report
     assert [row["Verdict"] for row in table(output, "table3-streams")][:2] == ["reference", "within noise"]
+
+
+def test_the_studys_note_is_text_at_the_top(output):
+    page = (output / "report.html").read_text(encoding="utf-8")
+    assert page.index("A &lt;first&gt; try") < page.index("<table")
 
 
 def test_other_test_clips_change_nothing(output, tmp_path):
