@@ -24,4 +24,3 @@ experiments:
   ablation: {grid: {variant: [baseline, mja, mcr, mcr_in_block, mja_mcr, no_ema, full], train.seed: [0, 1, 2]}}
   backbone: {grid: {variant: [ctr_gcn, ssre, mra, baseline], train.seed: [0, 1, 2]}}
   ema: {grid: {train.ema: [0, 0.9, 0.98, 0.99], train.seed: [0, 1, 2]}}
-  norm: {grid: {data.stream: joint, model.norm: [batch, group], train.seed: [0, 1, 2]}}

@@ -18,7 +18,7 @@ SIZES = {
     "sbu_search": (1, 1),
     "ucla": (4, 4),
     "search": (4, 4),
-    "ucla_grid": (63, 41),
+    "ucla_grid": (57, 36),
     "paper": (69, 58),
 }
 AXES = {
