@@ -8,7 +8,7 @@ from collections.abc import Callable
 from numba import uint64  # an unsigned index needs no check for being negative
 
 from harness.kernels.runtime import Array, helper
-from harness.kernels.simd import LANES, WIDE, fma, load, load_whole, registers, splat, store
+from harness.kernels.simd import LANES, WIDE, fma, load, load_whole, registers, renamed, splat, store
 
 ROWS, COLUMNS = (4, 5) if WIDE else (2, 5)
 TILE = ROWS * COLUMNS
@@ -37,7 +37,7 @@ def _strip(rows: int, vectors: int) -> Callable[[Array, Array, Array, int, bool]
                 for j in range(vectors):
                     store(out, (min(m + i, last), n + j * LANES), sums[i * vectors + j])
 
-    return helper(multiply)
+    return helper(renamed(multiply, f"{rows}x{vectors}"))
 
 
 _narrow, _broad = _strip(8, 1), _strip(8 if WIDE else 5, 2)

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.kernels.simd import LANES
+from harness.kernels.simd import LANES, renamed
 
 Array: TypeAlias = NDArray[Any]  # float32, or bfloat16 as uint16
 
@@ -35,8 +35,7 @@ task = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiles a `prange` loop on first use and caches it on disk. It then takes tensors, and torch's threads."""
-    function.__qualname__ += f"-{_EDITION}"
-    compiled = numba.njit(parallel=True, cache=True, no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(parallel=True, cache=True, no_cfunc_wrapper=True)(renamed(function, _EDITION))
 
     @functools.wraps(function)
     def run(*arguments: Any) -> None:

@@ -177,12 +177,22 @@ def registers(typing: Any, count: Any) -> Any:
     return types.CPointer(vector)(count), emit
 
 
+def renamed(function: Callable[..., Any], suffix: str) -> Callable[..., Any]:
+    """Every closure that is compiled needs a name of its own.
+
+    Numba tells functions of one name apart by a counter, which differs from process to process. A kernel that
+    one process cached could then silently call the wrong function, from a kernel that another process cached.
+    """
+    function.__qualname__ += f"-{suffix}"
+    return function
+
+
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, a: Any, b: Any) -> Any:
         return vector(vector, vector), lambda context, builder, _, values: getattr(builder, instruction)(*values)
 
-    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == vector else None)
+    overload(operation)(lambda a, b: renamed(lambda a, b: apply(a, b), instruction) if a == b == vector else None)
 
 
 _define(operator.add, "fadd")

@@ -22,6 +22,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process on the machine all but stops the trials
 }
 TRIAL_ENVIRONMENT = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that a relative path in the environment means what it did at the launch

@@ -1,9 +1,11 @@
 """What is particular to the kernels. tests/models/test_block.py checks them against the equations."""
 
+import gc
 import os
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 from harness import kernels
 from harness.kernels.columns import blend, moments
 from harness.kernels.memory import Arena, empty
+from harness.kernels.simd import splat, store
 from harness.models.graph import aggregate
 
 pytestmark = pytest.mark.skipif(not kernels.ENABLED, reason="the kernels need AVX2")
@@ -41,6 +44,16 @@ def test_tanh_over_its_whole_range():
     ones, expansion = torch.ones(first.shape[1], 1, 1, 1), torch.tensor([1.0, 0, 0]).view(1, 3, 1)
     out = aggregate(first, 0 * first, 0 * first, expansion, ones[..., None], torch.zeros(1, 1))
     torch.testing.assert_close(out.flatten(), first.flatten().tanh(), atol=1e-6, rtol=0)
+
+
+def test_no_two_compiled_functions_share_a_name():
+    """Kernels that different processes have cached are linked by name."""
+    out = np.zeros(1, np.float32)
+    numba.njit(lambda out: store(out, (0,), (splat(7) + splat(2)) * splat(4) / splat(3) - splat(1)))(out)
+    assert out[0] == 11
+    functions = [found.py_func for found in gc.get_objects() if type(found) is numba.core.registry.CPUDispatcher]
+    names = [f"{f.__module__}.{f.__qualname__}" for f in functions if f.__module__.startswith("harness.")]
+    assert len(names) == len(set(names)) > 20
 
 
 def test_the_narrower_vectors_of_avx2():

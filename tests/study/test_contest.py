@@ -15,10 +15,15 @@ from harness.tune.asha import Asha
 from tests.helpers import TINY, altered_store, launch, launch_json, result_rows, status, weights, write_study
 from tests.test_faults import failing
 
-SEARCH = {"ranges": {"train.lr": {"low": 0.01, "high": 0.1}, "model.drop_path": [0, 0.1]}, "samples": 6, "grace": 0.5}
+RANGES = {"train.lr": {"low": 1e-4, "high": 0.1, "log": True}, "augment.rotate": [0, 0.1]}
+SEARCH = {"ranges": RANGES, "samples": 6, "grace": 0.5}
+QUICK_TO_LEARN = {  # so that one epoch tells the candidates apart
+    "model": {"name": "p_lstm", "width": 4},
+    "train": TINY["train"] | {"epochs": 2, "batch_size": 8, "optimizer": "adamw"},
+}
 SECTIONS = {
-    "recipe": TINY | {"train": TINY["train"] | {"epochs": 2, "batch_size": 8}},
-    "experiments": {"tuned": {"search": SEARCH, "grid": {"data.stream": ["bone", "joint"]}, "fuse": True}},
+    "recipe": TINY | QUICK_TO_LEARN,
+    "experiments": {"tuned": {"search": SEARCH, "grid": {"data.stream": ["joint", "bone"]}, "fuse": True}},
     "resources": {"cpu": 1},
 }
 
@@ -56,7 +61,7 @@ def test_the_best_on_held_out_subjects_is_trained_in_full_and_nothing_else_is_a_
     assert len(pooled) > 1
     assert pooled[winner["train.lr"]] == max(pooled.values())
     assert [(row["stream"], row["evaluated_on"], row["train_clips"]) for row in rows] == [
-        (stream, "test", "96") for stream in ("bone", "joint", "fused")
+        (stream, "test", "96") for stream in ("joint", "bone", "fused")
     ]
     records = Inventory(finished).records.values()
     assert [{key: record.trial.recipe.flat()[key] for key in winner} for record in records] == [winner] * 2
@@ -148,7 +153,7 @@ def test_a_resumed_candidate_is_not_judged_twice(tmp_path, store, monkeypatch):
 
 def test_a_search_ends_though_its_last_draw_needs_no_trial(study, monkeypatch):
     """The finished candidates outlive a lost ledger."""
-    search = "experiments.tuned.search={ranges: {train.lr: [0.02], model.drop_path: [0]}, grace: 1}"
+    search = "experiments.tuned.search={ranges: {train.lr: [0.02], augment.rotate: [0]}, grace: 1}"
     assert "earlier trainings in this output" in launch(study, search).stdout
     max(study.parent.glob("out/searches/*/search.json"), key=lambda path: path.stat().st_mtime).unlink()
     began = failing(monkeypatch, [])

@@ -86,9 +86,19 @@ def test_tune_and_serial_train_the_same_weights(traced, tmp_path, store):
 
 
 def test_a_search_through_tune_stops_candidates_and_tests_only_its_winner(tmp_path, store):
-    ranges = {"train.lr": {"low": 1e-4, "high": 0.2, "log": True}}
+    ranges = {"train.lr": {"low": 1e-4, "high": 0.1, "log": True}}
     study = write_study(tmp_path, store, experiments={"tuned": {"search": {"ranges": ranges, "samples": 6}}})
-    command = [*ISOLATED, *LAUNCH, study, "train.epochs=4", "train.batch_size=16", "model.width=8", "--json"]
+    command = [
+        *ISOLATED,
+        *LAUNCH,
+        study,
+        "train.epochs=4",
+        "train.batch_size=16",
+        "model.name=p_lstm",
+        "train.optimizer=adamw",
+        "data.stream=joint",
+        "--json",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     [result] = json.loads(done.stdout)["results"]
@@ -128,9 +138,9 @@ def test_a_signal_stops_everything_and_the_next_launch_may_start(tmp_path, store
         assert "Another process" in launch(study).stderr
         assert until(lambda: status(study)["trials"][0]["seconds_left"]) > 0
         children = psutil.Process(driver.pid).children(recursive=True)
-        if (
-            number == signal.SIGKILL
-        ):  # Ray's two idle agents first try, for a long while, to report their parent's death
+        assert {child.nice() for child in children} == {os.nice(0)}
+        # Ray's two idle agents first try, for a long while, to report their parent's death.
+        if number == signal.SIGKILL:
             children = [child for child in children if not child.name().endswith("Agent")]
         (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)  # a terminal signals the whole group
         driver.wait(60)
