@@ -8,7 +8,7 @@ import pytest
 from harness import catalogue, models, readers
 from harness.config import Recipe
 from harness.study.spec import Study
-from tests.helpers import CONFIGS, ROOT, TINY, clips_of, launch_json, write_study
+from tests.helpers import CONFIGS, ROOT, TINY, clips_of, launch_json, result_rows, write_study
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -36,6 +36,21 @@ def test_every_page_setting_and_study_is_listed():
     assert [key for key in Recipe.model_validate(TINY).flat() if f"`{key}`" not in "".join(map(text, PAGES))] == []
     keys = [*Study.model_fields, *(f"configs/{path.name}" for path in CONFIGS.glob("*.yaml"))]
     assert [key for key in keys if f"| `{key}`" not in text("docs/studies.md")] == []
+
+
+def mean_top1(study, stream, split=""):
+    rows = [row for row in result_rows(ROOT / "results" / study) if row["experiment"] in ("main", "streams")]
+    return np.mean([float(row["top1"]) for row in rows if row["stream"] == stream and split in row["split"]])
+
+
+def test_tables_of_accuracy_are_those_of_the_results():
+    rows = re.findall(r"\| ([\d.]+) \| ([\d.]+) \| \[`(\w+)`\]", text("README.md"))
+    assert len(rows) >= 2
+    for bone, fused, study in rows:
+        assert [bone, fused] == [f"{mean_top1(study, stream):.1f}" for stream in ("bone", "fused")]
+    for stream in ("joint", "joint_vel", "bone", "bone_vel", "fused"):
+        figures = (f"{mean_top1('sbu', stream, fold):.1f}" for fold in ("1", "2", "3", "4", "5", ""))
+        assert f"| {stream} | {' | '.join(figures)} |" in text("docs/findings.md")
 
 
 def test_the_examples_of_a_new_model_and_format_train_together(store, tmp_path, monkeypatch):

@@ -79,5 +79,8 @@ def motion(findings: Findings, group: Group) -> Iterator[Figure]:
             f"gathers from the dark columns. The joints are in this order: {', '.join(task.layout.joints)}."
         )
     notes.append("Each panel has its own scale, and gives its range as multiples of an even share.")
-    panels = [motion_panel(task.classes[label], task, found) for label, found in maps.classes.items()]
+    panels = [
+        motion_panel(task.classes[label], task, found, group.recipe.model.people == "together")
+        for label, found in maps.classes.items()
+    ]
     yield Figure(f"motion-{group.arena}", "MJA and MCR by class", " ".join(notes), panels)

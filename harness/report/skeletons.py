@@ -14,8 +14,8 @@ SIDE, GAP, TOP = 100, 12, 22  # pixels
 LEAST_SCALE = 0.2  # of an even share, so that nearly even maps look it
 
 
-def motion_panel(name: str, task: Task, maps: Mapping[str, NDArray[Any]]) -> Element:
-    joints, left = len(task.layout.joints), GAP // 2
+def motion_panel(name: str, task: Task, maps: Mapping[str, NDArray[Any]], together: bool) -> Element:
+    joints, left = len(task.layout.joints) * (task.bodies if together else 1), GAP // 2
     kinds = [kind for kind in ("mja", "mcr") if kind in maps]
     parts = [label(left, 13, name, room=len(kinds) * (SIDE + GAP) - GAP, size=11, font_weight=600)]
     for kind in kinds:
