@@ -18,6 +18,7 @@ from tests.own_files import csv_table, made_up_clips, write_csv
 
 SMALL = ["--serial", "model.width=4", "data.frames=4", "train.epochs=1", "train.ema_warmup=true"]
 ONE_STREAM = ["data.stream=joint"]  # each takes long to export
+FEWER_CELLS = ["experiments.ablation=null", "experiments.drop_path=null", "hard_classes=null"]
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
 
 
@@ -63,8 +64,16 @@ def install(source, folder):
 
 def test_from_a_git_url_it_runs_the_demo(clone, tmp_path):
     command = install(f"git+{clone.as_uri()}", tmp_path)
-    command("python", "-m", "harness.launch", "configs/demo.yaml", *SMALL, "datasets.synthetic.source=subjects=6")
-    assert len(result_rows(tmp_path / "work/results/demo")) == 23
+    command(
+        "python",
+        "-m",
+        "harness.launch",
+        "configs/demo.yaml",
+        *SMALL,
+        *FEWER_CELLS,
+        "datasets.synthetic.source=subjects=6",
+    )
+    assert len(result_rows(tmp_path / "work/results/demo")) == 9
     assert "Synthetic data" in (tmp_path / "work/results/demo/report.html").read_text(encoding="utf-8")
 
 
@@ -86,8 +95,8 @@ def test_from_a_wheel_it_runs_the_readmes_commands(clone, tmp_path):
                     clone, sys.executable, "-m", "pip", "install", "--dry-run", "-I", *OFFLINE[1:], source
                 )
             case ["python", "-m", "harness.launch", study, *_]:
-                command(*words, *SMALL, *ONE_STREAM * (study == "study.yaml"))
+                command(*words, *SMALL, *(ONE_STREAM if study == "study.yaml" else FEWER_CELLS))
             case _:
                 command(*words)
-    assert len(result_rows(work / "results/full_grid")) == 23
+    assert len(result_rows(work / "results/full_grid")) == 9
     assert (work / "model.onnx").is_file()

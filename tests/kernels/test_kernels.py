@@ -52,8 +52,13 @@ def test_no_two_compiled_functions_share_a_name():
     numba.njit(lambda out: store(out, (0,), (splat(7) + splat(2)) * splat(4) / splat(3) - splat(1)))(out)
     assert out[0] == 11
     functions = [found.py_func for found in gc.get_objects() if type(found) is numba.core.registry.CPUDispatcher]
-    names = [f"{f.__module__}.{f.__qualname__}" for f in functions if f.__module__.startswith("harness.")]
-    assert len(names) == len(set(names)) > 20
+    # An operator is compiled anew for each kind of caller, from the same code and closure.
+    distinct = {
+        (f"{f.__module__}.{f.__qualname__}", f.__code__, *(cell.cell_contents for cell in f.__closure__ or ()))
+        for f in functions
+        if f.__module__.startswith("harness.")
+    }
+    assert len(distinct) == len({name for name, *_ in distinct}) > 20
 
 
 def test_the_narrower_vectors_of_avx2():
