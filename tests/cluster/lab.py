@@ -106,6 +106,7 @@ class Host:
     def run(self, *arguments, **variables):
         environment = {"PATH": PATH, "HOME": str(DISK), "TMPDIR": str(DISK), "COLUMNS": "200", "LANG": "C.UTF-8"}
         environment |= {"PYTHONPATH": str(Path(__file__).parents[2])}
+        environment |= {"RAY_worker_niceness": "0"}  # or the other tests would starve the trials
         environment |= S3 | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
         enter = ["nsenter", f"--target={self._init.pid}", "--user", "--net", "--mount", "--uts", "--pid"]
         command = [*enter, "--preserve-credentials", f"--wdns={DISK}", *map(str, arguments)]
