@@ -17,7 +17,8 @@ SIZES = {
     "sbu_norm": (6, 6),
     "sbu_search": (1, 1),
     "ucla": (4, 4),
-    "search": (4, 4),
+    "ucla_search": (1, 1),
+    "ucla_norm": (6, 6),
     "ucla_grid": (57, 36),
     "paper": (69, 58),
 }

@@ -81,8 +81,8 @@ def test_ranges_can_be_nested_and_overridden():
         f"{at}.data.frames=[8, 16]",
         f"{at}={{train: {{epochs: {{low: 1, high: 3}}}}}}",
     ]
-    ranges = load_study(CONFIGS / "search.yaml", overrides).experiments["tuned"].search.ranges
-    assert (ranges["train.lr"].low, ranges["train.lr"].high) == (0.02, 0.1)
+    ranges = load_study(CONFIGS / "ucla_search.yaml", overrides).experiments["tuned"].search.ranges
+    assert (ranges["train.lr"].low, ranges["train.lr"].high) == (0.002, 0.1)
     assert (ranges["data.frames"], ranges["train.epochs"].high) == ([8, 16], 3)
 
 
