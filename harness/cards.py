@@ -29,7 +29,7 @@ def model_file(given: Location) -> Location:
     for file in (given, given / FILE):
         if file.is_file():
             return file
-    raise HarnessError(f"{given} is no model. Give a trial's folder or its {FILE}.")
+    raise HarnessError(f"There is no model at {given}. Train one first, or give a trial's folder or its {FILE}.")
 
 
 def read_card(content: bytes, path: Location) -> Card:

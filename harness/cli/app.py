@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from harness import __version__
 from harness.cli import data_commands, model_commands
 from harness.cli.conventions import JsonOption, OverridesArgument, new_app, parse_location, plain_errors
 from harness.errors import HarnessError
@@ -14,6 +15,19 @@ StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="A study fil
 app = new_app(help="Skeleton-based action recognition. To run a study: python -m harness.launch CONFIG")
 app.add_typer(data_commands.app)
 app.add_typer(model_commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command(rich_help_panel="Studies")

@@ -107,4 +107,4 @@ def find_row(store: Store, clip: str) -> NDArray[np.int64]:
     for column in (ids, store.column("action"), np.arange(len(ids)).astype(str)):
         if (rows := np.flatnonzero(column == clip)).size:
             return rows[:1]
-    raise HarnessError(f"{store.folder} has no clip '{clip}'. {suggest(clip, ids[:5000])}")
+    raise HarnessError(f"{store.folder} has no clip '{clip}'. {suggest(clip, [*store.manifest.classes, *ids[:5000]])}")

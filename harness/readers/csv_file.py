@@ -63,7 +63,7 @@ def read_header(path: Path) -> Header:
                     return _header(path, number, delimiter, names + [""] * trailing)
     except UnicodeDecodeError:
         raise Damaged(path, NOT_UTF8) from None
-    raise Damaged(path, "it has no header with columns such as clip, frame, label, nose_x, nose_y")
+    raise Damaged(path, "it has no header with a column for each coordinate of each joint, such as nose_x and nose_y")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

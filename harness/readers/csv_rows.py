@@ -109,7 +109,8 @@ class Rows:
             if (twice := np.flatnonzero((np.diff(own["frame"]) == 0) & (np.diff(own["person"]) == 0))).size:
                 first, again = own[twice[0]], own[twice[0] + 1]
                 other = f"{self.paths[first['file']]}, " * int(first["file"] != again["file"]) + f"line {first['line']}"
-                self._fault(again, f"it has the same clip, frame and person as {other}")
+                hint = ". If it is another clip or person, name the columns that say so `clip` and `person`"
+                self._fault(again, f"it has the same clip, frame and person as {other}{hint}")
             if clip in self.mistakes:
                 yield Skipped(names[clip], "damaged", f"{self.mistakes[clip]} (clip {names[clip]})")
                 continue

@@ -36,6 +36,7 @@ def detect_format(source: Path) -> str:
     if not votes:
         formats = ", ".join(name for name, reader in READERS.items() if reader.reads_files)
         hint = " Save a spreadsheet as 'CSV UTF-8'." * (source.suffix.lower() in (".xlsx", ".xls", ".ods"))
+        hint += " For a prepared store, use `harness evaluate`." * (source / "clips.parquet").is_file()
         raise HarnessError(f"The format of {source} is not clear.{hint} Name it with --format: {formats}.")
     [(best, _)] = votes.most_common(1)
     return "ntu120" if best == "ntu60" and beyond_60 else best

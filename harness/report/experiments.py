@@ -68,7 +68,8 @@ def _ablated(findings: Findings, group: Group, keys: Sequence[str]) -> Row:
     settings, mark = group.recipe.flat(), TICK if group.recipe.model.descriptor == "energy" else "mean"
     marks = {name: mark if settings[key] is True else _setting(settings[key] or "") for key, name in MARKED.items()}
     changes = findings.study.variants.get(group.settings.get("variant", ""), {})
-    shown = {*MARKED, "model.descriptor", *["model.name"] * (group.backbone == "ctr_gcn" and settings["model.mra"])}
+    marks_name_it = settings["model.ssre"] and settings["model.mra"] and group.backbone == "ctr_gcn"
+    shown = {*MARKED, "model.descriptor", *["model.name"] * marks_name_it}
     others = ", ".join(f"{key}={value}" for key, value in changes.items() if key not in shown)
     named = [key for key in keys if key not in MARKED]
     return (_labels(group, named) if named else {}) | marks | {"Other changes": others or None}
@@ -76,6 +77,8 @@ def _ablated(findings: Findings, group: Group, keys: Sequence[str]) -> Row:
 
 def _caption(findings: Findings, own: Sequence[Group], keys: Sequence[str]) -> Iterator[str]:
     yield on(own)
+    if sizes := sorted({len(run.scores.labels) for group in own for run in group.runs if not group.tested}):
+        yield f"Each run is scored on {sizes[0]:,}{f' to {sizes[-1]:,}' * (len(sizes) > 1)} held-out clips."
     if fixed := [f"{key} is {value}" for key, value in own[0].settings.items() if key not in keys]:
         yield f"Throughout, {', '.join(fixed)}."
     if any(group.cell.searched for group in own):

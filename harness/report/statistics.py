@@ -45,7 +45,8 @@ def difference(ours: Hits, theirs: Hits, reruns: Sequence[float] = (), related: 
     if not (splits := [split for split in ours if split in theirs]):
         return None
     gains = [np.mean(list(ours[s].values()), axis=0) - np.mean(list(theirs[s].values()), axis=0) for s in splits]
-    points, (a, b) = 100 * fmean(gain.mean() for gain in gains), (_by_seed(hits, splits) for hits in (ours, theirs))
+    points = round(100 * fmean(gain.mean() for gain in gains), 9)  # so that a tie is 0, in any order of summing
+    a, b = (_by_seed(hits, splits) for hits in (ours, theirs))
     p_seeds = None
     if not a and not b and len(gains) > 1:  # each seed has held-out clips of its own, so the runs come in pairs
         p_seeds = _t_test(points, variance(100 * float(gain.mean()) for gain in gains) / len(gains), len(gains) - 1)

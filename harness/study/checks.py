@@ -61,7 +61,7 @@ def require_ema_forgets(label: str, recipe: Recipe, clips: int) -> None:
 
 def plan_notes(plan: Plan, stores: dict[str, Store]) -> Iterator[str]:
     for benchmark in plan.benchmarks:
-        yield from _data_notes(benchmark, stores[benchmark.dataset])
+        yield from _data_notes(benchmark, stores[benchmark.dataset], plan.study.evaluate_on == "test")
     for start, stream in dict.fromkeys((cell.recipe.model.init, cell.recipe.data.stream) for cell in plan.cells):
         if start and (theirs := plan.lender.card(start).recipe.data.stream) != stream:
             yield f"The {stream} stream starts from {start}, which was trained on the {theirs} stream."
@@ -69,7 +69,7 @@ def plan_notes(plan: Plan, stores: dict[str, Store]) -> Iterator[str]:
         yield "train.warmup_epochs is not below train.epochs, so the learning rate only rises and never decays."
 
 
-def _data_notes(benchmark: Benchmark, store: Store) -> Iterator[str]:
+def _data_notes(benchmark: Benchmark, store: Store, tested: bool) -> Iterator[str]:
     """What makes figures on this benchmark incomparable with published ones."""
     counts, standard = store.counts(benchmark.split), store.manifest.splits[benchmark.split]
     if standard and counts != standard:
@@ -81,10 +81,10 @@ def _data_notes(benchmark: Benchmark, store: Store) -> Iterator[str]:
             + " The publishers' list of clips with missing skeletons was not applied."
             * lacks_list
         )
-    if leaked := store.duplicates_across(benchmark.split):
+    if tested and (leaked := store.duplicates_across(benchmark.split)):
         yield (
             f"{benchmark} has {len(leaked):,} test clips with the very coordinates of a training clip, such as "
-            f"{' and '.join(leaked[0])}, so its accuracy is optimistic. `harness inspect` lists them."
+            f"{' and '.join(leaked[0])}, so its accuracy is optimistic. The command harness inspect lists them."
         )
     train, test = (store.column("label")[store.rows(benchmark.split, side)] for side in ("train", "test"))
     if unseen := [store.manifest.classes[label] for label in np.setdiff1d(test, train)]:

@@ -64,7 +64,8 @@ def locate(study: Study, name: str) -> Located:
             say(f"Note: {source.source} holds no raw files, so {folder} is used as it is.")
             return Located(folder, store)
         other = f"\n{made}. To use that, give `store` alone." if origin else ""
-        raise MissingDataset(f"datasets.{name}: {error}{other}") from None
+        elsewhere = f"\nIf the files are elsewhere, add: {shlex.quote(f'datasets.{name}.source=PATH')}"
+        raise MissingDataset(f"datasets.{name}: {error}{other or elsewhere}") from None
     if origin and dataset.store and not same_source:
         raise HarnessError(f"{made}, not from {source.location}. To use it, give `store` alone; or name another store.")
     return Located(folder, store if store and source.is_prepared(reader, store) else None, source, reader)

@@ -1,6 +1,7 @@
 """A study file as plain data: YAML, with `extends` and `KEY=VALUE` overrides applied."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,38 @@ from harness.errors import HarnessError, suggest
 from harness.plain_yaml import parse_yaml, read_yaml
 
 SHIPPED = Path(__file__).parents[1] / "configs"
+OUTDATED = "This study changes the settings of another, whose note may no longer hold: "
 
 Document = dict[str, Any]
 log = logging.getLogger(__name__)
 
 
 def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
-    document = _read(path, ())
+    written = document = _read(path, ())
     for override in overrides:
         changes = _override(override, document)
-        document = merge(document, changes)
+        document = _changed(document, changes)
         _narrow_grids(document, changes)
+    _require_known_datasets(document, written)
     return document
+
+
+def _changed(base: Document, changes: Document) -> Document:
+    """A note speaks of the settings that it was written with."""
+    merged, note = merge(base, changes), base.get("note")
+    differs = any(merged.get(key) != base.get(key) for key in ("recipe", "variants", "experiments"))
+    if differs and note and isinstance(note, str) and "note" not in changes:
+        merged["note"] = OUTDATED + note.removeprefix(OUTDATED)
+    return merged
+
+
+def _require_known_datasets(document: Document, written: Document) -> None:
+    """A source alone cannot make a new dataset, so its name is mistyped."""
+    datasets, known = document.get("datasets"), written.get("datasets")
+    if isinstance(datasets, dict) and isinstance(known, dict):
+        for name, dataset in datasets.items():
+            if name not in known and isinstance(dataset, dict) and list(dataset) == ["source"]:
+                raise HarnessError(f"The study has no dataset '{name}'. {suggest(name, map(str, known))}")
 
 
 def merge(base: Document, changes: Document) -> Document:
@@ -52,7 +73,10 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
         asked = f", which {extended_by[-1]} extends," if extended_by else ""
         nearby = [str(other) for other in sorted((path if path.is_dir() else path.parent).glob("*.y*ml"))]
         cause = "is a folder" if path.is_dir() else "does not exist"
-        raise HarnessError(f"The study file {path}{asked} {cause}. {suggest(str(path), nearby) * bool(nearby)}")
+        hint = suggest(str(path), nearby) * bool(nearby)
+        if (shipped := SHIPPED / path.name).is_file():
+            hint = f"The one of that name that comes with harness is {shipped}"
+        raise HarnessError(f"The study file {path}{asked} {cause}. {hint}")
     if any(path.samefile(other) for other in extended_by):
         raise HarnessError(f"{path} extends itself: {' > '.join(map(str, (*extended_by, path)))}")
     document = read_yaml(path)
@@ -64,7 +88,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Document:
         return document
     if not isinstance(parent, str):
         raise HarnessError(f"{path}: extends takes the path of one study file.")
-    return merge(_read(path.parent / Path(parent).expanduser(), (*extended_by, path)), document)
+    return _changed(_read(path.parent / Path(parent).expanduser(), (*extended_by, path)), document)
 
 
 def _leaves(mapping: Document) -> Iterator[tuple[str, Any]]:
@@ -112,6 +136,8 @@ def _override(override: str, document: Document) -> Document:
         raise HarnessError(f"'{override}' should be KEY=VALUE, such as train.epochs=10.")
     if key.partition(".")[0] in Recipe.model_fields:
         key = f"recipe.{key}"
+    if re.fullmatch(r"source|datasets\.[\w-]+", key) and not text.startswith(("{", "null")):
+        raise HarnessError(f"{override}: the folder of a dataset is given as datasets.NAME.source=PATH.")
     for name, section in Recipe.model_fields.items():
         if key in getattr(section.annotation, "model_fields", ()):
             raise HarnessError(f"The override {override} needs its section: {name}.{override}")

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -49,3 +50,7 @@ def test_quick_commands_leave_heavy_libraries_unloaded(command, unwanted, tmp_pa
     assert done.returncode == 0
     assert "typer" in imported
     assert not imported & unwanted
+
+
+def test_version():
+    assert harness("--version").stdout.strip() == version("harness")

@@ -48,3 +48,9 @@ def test_verdicts_allow_for_their_number():
     found = [Difference(2, 0.001, 0.01), None, Difference(-2, 0.01, None), Difference(1, 0.002, 0.3)]
     assert verdicts(found) == ["better", None, "worse, seeds untested", "within seed noise"]
     assert verdicts([Difference(1, 0.03, None)] * 2) == ["within noise"] * 2
+
+
+def test_a_tie_is_exactly_no_difference():
+    ours = {"xsub": dict(enumerate(np.array([[1, 1, 0], [1, 0, 0], [1, 0, 0]], bool)))}
+    theirs = {"xsub": dict(enumerate(np.array([[1, 1, 1], [0, 0, 1], [0, 0, 0]], bool)))}
+    assert difference(ours, theirs).points == 0

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.errors import HarnessError
-from harness.study.document import merge
+from harness.study.document import OUTDATED, merge
 from harness.study.plan import make_plan
 from harness.study.spec import load_study
 from tests.helpers import CONFIGS
@@ -54,8 +54,31 @@ def test_shipped_studies_stand_in_only_where_there_is_no_configs_folder(tmp_path
     with pytest.raises(HarnessError, match=r"Did you mean .*demo\.yaml"):
         load(tmp_path, "extends: configs/dmeo.yaml")
     (tmp_path / "configs").mkdir()
-    with pytest.raises(HarnessError, match="does not exist"):
+    with pytest.raises(HarnessError, match=r"does not exist.*comes with harness is .*demo\.yaml"):
         load(tmp_path, "extends: configs/demo.yaml")
+
+
+def test_a_note_is_marked_when_its_settings_change(tmp_path):
+    (tmp_path / "base.yaml").write_text(MINIMAL + "note: Tuned.", encoding="utf-8")
+    longer = "extends: base.yaml\nrecipe: {train: {epochs: 3}}\n"
+    assert load(tmp_path, "extends: base.yaml\noutput: other").note == "Tuned."
+    assert load(tmp_path, longer).note == OUTDATED + "Tuned."
+    assert load(tmp_path, longer + "note: Mine.").note == "Mine."
+    assert load_study(tmp_path / "base.yaml", ["datasets.sbu.source=there"]).note == "Tuned."
+    assert load_study(tmp_path / "base.yaml", ["train.epochs=3", "model.width=8"]).note == OUTDATED + "Tuned."
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("source=/data/ntu", r"datasets\.NAME\.source=PATH"),
+        ("datasets.ntu60=/data/ntu", r"datasets\.NAME\.source=PATH"),
+        ("datasets.ntu.source=/data/ntu", "Did you mean 'ntu60'"),
+    ],
+)
+def test_guesses_at_how_to_give_the_datas_folder(override, message):
+    with pytest.raises(HarnessError, match=message):
+        full_grid(override)
 
 
 def test_overrides_reach_every_key():

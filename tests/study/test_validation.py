@@ -34,6 +34,7 @@ def test_three_seeds_score_each_training_clip_once(output, store):
 def test_the_report_says_so_and_pairs_the_runs(output):
     report = (output / "report.md").read_text(encoding="utf-8")
     assert "Validation only" in report
+    assert "Each run is scored on" in report
     assert "on the test split unless" not in report
     assert [row["Verdict"] for row in table(output, "table3-streams")][:2] == ["reference", "within noise"]
 
