@@ -72,7 +72,7 @@ def steps(bench: Bench, device: str) -> Iterator[tuple[str, Step]]:
         yield f"Speed, {name}", functools.partial(timed, name)
     for title in STUDIES:
         speedups = f"gpu_speedups={json.dumps(SPEEDUPS[quick[-1]])}"
-        yield title, functools.partial(real_data, bench, title, speedups, *rehearsal)
+        yield title, functools.partial(real_data, bench, title, speedups, "train.epochs=50", *rehearsal)
     yield "Several trials", functools.partial(timed, quick[-1], 4 if on_gpu else 2)
     if on_gpu:
         yield f"Speed, {compiled}", functools.partial(timed, compiled)

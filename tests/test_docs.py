@@ -39,7 +39,7 @@ def test_every_page_setting_and_study_is_listed():
 
 
 def mean_top1(study, stream, split=""):
-    rows = [row for row in result_rows(ROOT / "results" / study) if row["experiment"] in ("main", "streams")]
+    rows = [row for row in result_rows(ROOT / "results" / study) if row["experiment"] == "main"]
     return np.mean([float(row["top1"]) for row in rows if row["stream"] == stream and split in row["split"]])
 
 
@@ -51,6 +51,7 @@ def test_tables_of_accuracy_are_those_of_the_results():
     for stream in ("joint", "joint_vel", "bone", "bone_vel", "fused"):
         figures = (f"{mean_top1('sbu', stream, fold):.1f}" for fold in ("1", "2", "3", "4", "5", ""))
         assert f"| {stream} | {' | '.join(figures)} |" in text("docs/findings.md")
+        assert f"| {stream} | {mean_top1('ucla', stream):.1f} |" in text("docs/findings.md")
 
 
 def test_the_examples_of_a_new_model_and_format_train_together(store, tmp_path, monkeypatch):
