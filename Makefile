@@ -9,7 +9,7 @@ demo: install
 install: .venv/.installed
 
 test: .venv/.installed-with-extras
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-with-extras
 	$(BIN)/ruff check .
