@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
 .PHONY: demo install test lint
@@ -18,6 +19,7 @@ lint: .venv/.installed-with-extras
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
+	@$(PYTHON) -c "" 2>/dev/null || { echo "Python $(VERSION) is needed. Install it, for example with: uv python install $(VERSION)" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip

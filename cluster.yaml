@@ -48,23 +48,25 @@ available_node_types:
 # Nodes get the dependencies only. The code comes with each job, so every node runs the same.
 file_mounts:
   ~/harness/pyproject.toml: pyproject.toml
+  ~/harness/.python-version: .python-version
 
 setup_commands:
   - curl --fail --location --silent https://astral.sh/uv/0.14.0/install.sh | sh
-  - ~/.local/bin/uv venv --allow-existing --python 3.11.18 ~/venv
+  - ~/.local/bin/uv venv --allow-existing --python "$(cat ~/harness/.python-version)" ~/venv
   # The date pins every other package too, so a worker that starts next week equals today's.
   - >-
-    ~/.local/bin/uv pip install --python ~/venv --exclude-newer 2027-01-01
-    --requirements ~/harness/pyproject.toml --extra cloud --extra search ray==2.61.0 torch==2.13.0
+    ~/.local/bin/uv pip install --python ~/venv --exclude-newer 2027-01-05
+    --requirements ~/harness/pyproject.toml --extra cloud --extra search ray==2.61.0 torch==2.16.0
   - grep --quiet venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 
+# The image puts its own cuDNN on LD_LIBRARY_PATH, and torch fails with any but the one that it ships.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+    unset LD_LIBRARY_PATH; ulimit -n 65536; ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
     --dashboard-host=127.0.0.1 --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - unset LD_LIBRARY_PATH; ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -136,7 +136,7 @@ def set_aside(output: Location, folder: Location, marker: str) -> None:
     move_folder(folder, output / "replaced" / f"{folder.name}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}", marker)
 
 
-def read_versioned(path: Location, model: type[Versioned], remedy: str) -> Versioned | None:
+def read_versioned[Versioned: BaseModel](path: Location, model: type[Versioned], remedy: str) -> Versioned | None:
     """A JSON file whose model has its format's version as a default. None if there is no such file."""
     try:
         content = json.loads(path.read_bytes())

@@ -1,7 +1,5 @@
 import os
 import tarfile
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,11 +9,6 @@ from hypothesis import settings
 from harness.data.prepare import Source, prepare
 
 SHARED = Path(os.environ.get("HARNESS_TEST_DATA", Path(__file__).parents[2] / "shared"))
-
-# PyPI's torchvision cannot load its operators beside a CPU-only torch, and then fails to import. timm uses none.
-if find_spec("torchvision") and version("torch").endswith("+cpu") and not version("torchvision").endswith("+cpu"):
-    for operator in ("nms", "qnms"):
-        torch.library.define(f"torchvision::{operator}", "(Tensor boxes, Tensor scores, float overlap) -> Tensor")
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

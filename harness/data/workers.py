@@ -21,7 +21,7 @@ BYTES_PER_PART = 2**16  # what opening or generating one costs, as if read
 T = TypeVar("T")
 
 
-def read_all(read: Callable[[Reader, list[Part]], T], reader: Reader) -> Generator[tuple[int, T], None, None]:
+def read_all[T](read: Callable[[Reader, list[Part]], T], reader: Reader) -> Generator[tuple[int, T], None, None]:
     """What `read` makes of each chunk of parts, with the number of those parts."""
     work = sum(reader.effort * part.size + BYTES_PER_PART for part in reader.parts)
     workers = min(usable_cores(), work // BYTES_PER_WORKER)

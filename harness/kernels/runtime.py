@@ -5,7 +5,7 @@ import hashlib
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from harness.kernels.simd import LANES, renamed
 
-Array: TypeAlias = NDArray[Any]  # float32, or bfloat16 as uint16
+type Array = NDArray[Any]  # float32, or bfloat16 as uint16
 
 # Numba would notice a change only in a kernel's own file, and go on using code compiled from old helpers.
 _HELPERS = ("simd.py", "runtime.py", "products.py", "columns.py")

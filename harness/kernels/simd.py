@@ -6,7 +6,7 @@ This is the only file that speaks LLVM; the instructions are portable, and LLVM 
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from llvmlite import ir
@@ -17,7 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"  # 32 registers of 16 lanes, or else 16 of 8
 LANES = 16 if WIDE else 8
 
-Vector: TypeAlias = Any
+type Vector = Any
 I32 = ir.IntType(32)
 FLOATS, WORDS, HALVES, BITS = (ir.VectorType(t, LANES) for t in (ir.FloatType(), I32, ir.IntType(16), ir.IntType(1)))
 

@@ -75,7 +75,7 @@ def require_small(part: Part) -> Part:
     return part
 
 
-def read_json(part: Part, model: type[Json]) -> Json:
+def read_json[Json: BaseModel](part: Part, model: type[Json]) -> Json:
     try:
         return model.model_validate_json(read_text(require_small(part).path))
     except ValidationError as error:

@@ -52,12 +52,17 @@ def test_the_head_is_on_demand_and_trials_go_to_spot_gpus_that_scale_from_none()
 def test_every_node_gets_the_same_pinned_versions_which_the_project_admits():
     assert CONFIG["head_setup_commands"] == CONFIG["worker_setup_commands"] == WRITTEN["setup_commands"]
     commands = " ".join(WRITTEN["setup_commands"])
-    assert re.search(r"uv/\d+\.\d+\.\d+/.*--python 3\.\d+\.\d+ .*--exclude-newer \d{4}-", commands)
+    assert re.search(r"uv/\d+\.\d+\.\d+/.*--python .*/\.python-version.*--exclude-newer \d{4}-", commands)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     admitted = {requirement.name: requirement.specifier for requirement in map(Requirement, project["dependencies"])}
     pins = dict(re.findall(r"(\w+)==([\d.]+)", commands))
     assert [name for name, version in pins.items() if version in admitted[name]] == ["ray", "torch"]
     assert set(re.findall(r"--extra (\w+)", commands)) <= set(project["optional-dependencies"])
+
+
+@pytest.mark.parametrize("commands", ["head_start_ray_commands", "worker_start_ray_commands"])
+def test_ray_starts_without_the_cudnn_of_the_image(commands):
+    assert re.match(r"unset LD_LIBRARY_PATH;.* ray start", CONFIG[commands][-1])
 
 
 def test_nothing_is_open_to_the_world():
