@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-TRAINING_CODE = ("config.py", "skeleton.py", "task.py", "features", "data/batches.py", "kernels", "models", "training")
+TRAINING_CODE = ("config.py", "skeleton.py", "task.py", "features", "data/batches.py", "ops", "models", "training")
 
 
 def digest(value: Any) -> str:

@@ -28,7 +28,8 @@ class AdaptiveUnit(nn.Module):
         """C_k (K, B, V, V): a softmax over the source joints of the embeddings' mean product over time and channels."""
         embedded = self.theta_phi(x).unflatten(-1, (2, len(self.body), -1))
         theta, phi = embedded.permute(3, 4, 0, 2, 1, 5).flatten(4)
-        return ((phi @ theta.mT).to(self.body.dtype) / theta.shape[-1]).softmax(dim=-1)
+        root = theta.shape[-1] ** 0.5  # dividing before the product keeps its long sum within fp16's range
+        return ((phi / root) @ (theta / root).mT).to(self.body.dtype).softmax(dim=-1)
 
     def forward(self, x: Tensor, refinement: Tensor | None) -> Tensor:
         adjacency = (self.body + self.learned)[:, None] + self.similarity(x)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from harness import ops
 from harness.config import Model
 from harness.models import motion
-from harness.models.layers import InputNorm, NormKind, Projection, drop_path, feature_dtype, norm_kind, temporal_mean
+from harness.models.layers import DropPath, InputNorm, NormKind, Projection, feature_dtype, norm_kind
 from harness.skeleton import Layout
 from harness.task import Task
 
@@ -44,8 +45,7 @@ class Block(nn.Module):
     def __init__(self, place: Place, settings: Model, graph: nn.Module, temporal: nn.Module) -> None:
         super().__init__()
         last = len(WIDTHS) - 1
-        self.drop_path = settings.drop_path * place.number / last
-        self.descriptor = motion.motion_energy if settings.descriptor == "energy" else temporal_mean
+        self.descriptor = motion.motion_energy if settings.descriptor == "energy" else ops.temporal_mean
         self.mcr_in_block = settings.mcr_mode == "in_block"
         self.graph, self.temporal = graph, temporal
         self.skip: nn.Module | None = nn.Identity() if place.number else None
@@ -67,11 +67,6 @@ class Block(nn.Module):
             features, refinement = motion.refine_in_block(features, refinement), None
         return self.temporal(features, keep, self.skip(x) if self.skip else None), refinement
 
-    def keep(self, clip_of_body: Tensor, clips: int) -> Tensor | None:
-        """DropPath for each body, drawn once for each clip."""
-        drawn = drop_path(self.training * self.drop_path, clips, clip_of_body.device)
-        return None if drawn is None else drawn[clip_of_body]
-
 
 class GraphNetwork(nn.Module, ABC):
     def __init__(self, settings: Model, task: Task) -> None:
@@ -89,6 +84,7 @@ class GraphNetwork(nn.Module, ABC):
             gain = GROUP_NORM_GAIN if norm == "group" and number else 1
             place = Place(number, widths[number], widths[number + 1], stride, task.layout, norm, gain)
             self.blocks.append(Block(place, settings, *self.units(place, settings)))
+        self.drop_path = DropPath(settings.drop_path, len(self.blocks))
         self.absent = nn.Parameter(torch.zeros(widths[-1])) if self.skip_absent else None
         self.head = nn.Linear(widths[-1], len(task.classes))
         nn.init.normal_(self.head.weight, std=HEAD_SPREAD)
@@ -116,11 +112,9 @@ class GraphNetwork(nn.Module, ABC):
             elif present is None:
                 present = occupied_slots(clips)
             x, refinement = self._normalise(clips, present).to(dtype), None
-            clip_of_body = present // slots
-            for block in self.blocks:
-                assert isinstance(block, Block)
-                x, refinement = block(x, refinement, block.keep(clip_of_body, count))
-            pooled = temporal_mean(x).mean(dim=1)
+            for block, keep in zip(self.blocks, self.drop_path(present // slots, count), strict=True):
+                x, refinement = block(x, refinement, keep)
+            pooled = ops.temporal_mean(x).mean(dim=1)
             if self.absent is not None and mask is not None:
                 pooled = torch.where(mask.view(-1, 1), pooled, self.absent)
             elif self.absent is not None:

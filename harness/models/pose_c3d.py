@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from harness import ops
 from harness.catalogue import HEATMAP_FRAMES, HEATMAP_SIDE
 from harness.config import Model
 from harness.models.layers import (
     Convolution,
+    DropPath,
     Norm,
     NormKind,
-    drop_path,
     feature_dtype,
     norm_kind,
-    temporal_mean,
 )
 from harness.task import Task
 
@@ -106,7 +106,7 @@ class Bottleneck(nn.Module):
 class PoseC3d(nn.Module):
     def __init__(self, settings: Model, task: Task) -> None:
         super().__init__()
-        planes, norm, self.drop_path = settings.width // 2, norm_kind(settings), settings.drop_path
+        planes, norm = settings.width // 2, norm_kind(settings)
         self.heatmaps = Heatmaps(settings, task)
         self.stem, self.stem_norm = Convolution(len(task.layout.joints), planes, (7, 7)), Norm(norm, planes)
         self.blocks, inputs = nn.ModuleList(), planes
@@ -114,6 +114,7 @@ class PoseC3d(nn.Module):
             for block in range(blocks):
                 self.blocks.append(Bottleneck(inputs, planes << stage, taps, None if block else stride, norm))
                 inputs = 4 * planes << stage
+        self.drop_path = DropPath(settings.drop_path, len(self.blocks))
         self.head = nn.Sequential(nn.Dropout(0.5), nn.Linear(inputs, len(task.classes)))
 
     def forward(self, clips: Tensor, present: Tensor | None = None) -> Tensor:
@@ -123,7 +124,7 @@ class PoseC3d(nn.Module):
             x = _as_pictures(self.heatmaps(clips.index_select(3, evenly)).to(dtype))
             x = _as_pictures(self.stem_norm(_as_volume(self.stem(x), frames), relu=True))
             x = _as_volume(F.max_pool2d(x.permute(0, 3, 1, 2), 3, 1, 1).permute(0, 2, 3, 1), frames)
-            for index, block in enumerate(self.blocks):
-                chance = self.training * self.drop_path * index / (len(self.blocks) - 1)
-                x = block(x, drop_path(chance, clips.shape[0], device))
-            return self.head(temporal_mean(x).mean(dim=1))
+            keeps = self.drop_path(torch.arange(clips.shape[0], device=device), clips.shape[0])
+            for block, keep in zip(self.blocks, keeps, strict=True):
+                x = block(x, keep)
+            return self.head(ops.temporal_mean(x).mean(dim=1))

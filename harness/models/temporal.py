@@ -2,11 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from harness import kernels
-from harness.kernels.temporal import DILATIONS, TAPS, Branches
+from harness import ops
 from harness.models.layers import Convolution, Norm, NormKind, Pointwise, kaiming
+from harness.ops.constants import DILATIONS, TAPS
 
 
 class WideTemporalUnit(nn.Module):
@@ -29,6 +28,8 @@ class TemporalUnit(nn.Module):
     the 1×1. Each of those steps runs once, for the branches together.
     """
 
+    pool_bias: Tensor
+
     def __init__(self, channels: int, stride: int, norm: NormKind, gain: float = 1) -> None:
         super().__init__()
         quarter = channels // 4
@@ -37,25 +38,13 @@ class TemporalUnit(nn.Module):
         self.reduce_norm = Norm(norm, quarter, stack=3, jitter=0.02)
         self.kernels = kaiming(len(DILATIONS), quarter, quarter, TAPS, fan_out=quarter * TAPS)
         self.kernel_biases = nn.Parameter(torch.zeros(len(DILATIONS), quarter))
+        self.register_buffer("pool_bias", torch.zeros(quarter), persistent=False)  # the max-pool has none
         self.norm = Norm(norm, quarter, stack=4, gain=gain, jitter=0.02 * gain)
 
     def forward(self, x: Tensor, keep: Tensor | None, skip: Tensor | None) -> Tensor:
         """ReLU(keep · temporal(x) + skip), from (B, T, V, C) to (B, T / stride, V, C)."""
         opening_bias, plain_bias = self.reduce.bias.split(len(self.reduce_norm.bias))
-        closing_bias = torch.cat([self.kernel_biases.flatten(), torch.zeros_like(plain_bias), plain_bias])
-        joined = self.branches(self.reduce.unbiased(x), opening_bias)
+        closing_bias = torch.cat([self.kernel_biases.flatten(), self.pool_bias, plain_bias])
+        reduced = self.reduce.unbiased(x)
+        joined = ops.temporal_branches(reduced, opening_bias, self.reduce_norm.state, self.kernels, self.stride)
         return self.norm(joined, closing_bias, scale=keep, add=skip, relu=True)
-
-    def branches(self, x: Tensor, bias: Tensor) -> Tensor:
-        norm = self.reduce_norm
-        if kernels.handle(x):
-            return Branches.apply(x, bias, norm.weight, norm.bias, self.kernels, self.stride, norm.mode)
-        opened, plain = x.split(len(bias), dim=-1)
-        *convolved, pooled = norm(opened, bias, relu=True).permute(0, 3, 1, 2).chunk(3, dim=1)
-        stride = (self.stride, 1)
-        branches = [
-            F.conv2d(y, kernel[..., None], None, stride, (dilation * (TAPS // 2), 0), (dilation, 1))
-            for y, kernel, dilation in zip(convolved, self.kernels.to(x.dtype), DILATIONS, strict=True)
-        ]
-        branches.append(F.max_pool2d(pooled, (3, 1), stride, (1, 0)))
-        return torch.cat([*(y.permute(0, 2, 3, 1) for y in branches), plain[:, :: self.stride]], dim=-1)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness import ops
 from harness.models.layers import Pointwise
 from harness.skeleton import Layout
 
@@ -28,7 +29,7 @@ class StaticSpatialRelationEncoding(nn.Module):
 
     def forward(self) -> Tensor:
         """(K, V, V)."""
-        return (self.at_distance @ self.bias.T).permute(2, 0, 1)
+        return (self.bias @ self.at_distance.flatten(0, 1).T).unflatten(1, self.at_distance.shape[:2])
 
 
 class MultiRangeAttention(nn.Module):
@@ -46,6 +47,5 @@ class MultiRangeAttention(nn.Module):
 
     def forward(self, pooled: Tensor) -> Tensor:
         """Time-pooled features (B, V, C) to (B, V, V)."""
-        query, key = self.query_key(pooled).unflatten(-1, (2, len(self.gates), -1)).permute(2, 0, 3, 1, 4)
-        attention = (query @ key.mT / math.sqrt(query.shape[-1]) + self.mask).softmax(dim=-1)
-        return (self.gates[:, None, None] * attention).sum(dim=1)
+        query, key = self.query_key(pooled).unflatten(-1, (2, len(self.gates), -1)).unbind(dim=2)
+        return ops.gated_attention(query, key, self.gates, 1 / math.sqrt(query.shape[-1]), self.mask)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from harness import kernels
+from harness import ops
 from harness.data.batches import Batches, Rows
 from harness.models.motion import MotionAwareJointAttention, MotionCorrelatedGraphRefinement
 from harness.models.precision import autocast
@@ -24,7 +24,7 @@ def count_flops(network: nn.Module, task: Task, frames: int, device: torch.devic
     clip = torch.ones(1, task.bodies, task.channels, frames, len(task.layout.joints), device=device)
     # The counter does not see into our kernels, nor into a library's fused LSTM.
     unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), torch.backends.cudnn.flags(enabled=False)
-    with kernels.switched_off(), unfused[0], unfused[1], FlopCounterMode(display=False) as counter:
+    with ops.plain_torch(), unfused[0], unfused[1], FlopCounterMode(display=False) as counter:
         network.eval()(clip)
     return counter.get_total_flops()
 

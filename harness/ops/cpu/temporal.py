@@ -1,58 +1,69 @@
 """The temporal unit's four branches, from their first norm to their joining, without a tensor in between."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numba import prange
 from numpy.lib.stride_tricks import as_strided
 from torch import Tensor
-from torch.nn import functional as F
 
-from harness.kernels.columns import rectify
-from harness.kernels.memory import empty_like
-from harness.kernels.norm import Mode, Normaliser, as_rows
-from harness.kernels.products import matmul
-from harness.kernels.runtime import Array, helper, kernel, scratch, task
-from harness.kernels.simd import LANES, fma, if_above, load, load_whole, prefetch, splat, store
+from harness.ops.constants import DILATIONS, TAPS
+from harness.ops.constants import PLAIN_BRANCH as PLAIN
+from harness.ops.constants import POOL_BRANCH as POOL
+from harness.ops.cpu.columns import rectify
+from harness.ops.cpu.memory import empty_like
+from harness.ops.cpu.norm import affine, as_rows, measure, normalise_backward
+from harness.ops.cpu.products import matmul
+from harness.ops.cpu.runtime import Array, as_array, helper, kernel, pad_rows, scratch, task
+from harness.ops.cpu.simd import LANES, fma, if_above, load, load_whole, prefetch, splat, store
+from harness.ops.norm import NormState
 
-TAPS, DILATIONS = 5, (1, 2)
 PAD = 4  # frames of zeros on either side: enough for dilation 2. After a ReLU, zeros also pad the max-pool.
-POOL, PLAIN = 2, 3  # branches 0 and 1 are the convolutions
 
 
-class Branches(torch.autograd.Function):
-    """`models.temporal.TemporalUnit.branches`."""
+def temporal_branches(
+    x: Tensor, bias: Tensor, kernels: Tensor, stride: int, *state: object
+) -> tuple[Tensor, Tensor, Tensor]:
+    norm = NormState._make(state)
+    statistics = measure(as_rows(x), bias, norm)
+    coefficients = _coefficients(len(x), statistics, norm.weight, norm.shift)
+    taps = pad_rows(kernels.permute(0, 3, 2, 1))  # (branch, tap, input, output)
+    out = empty_like(x[:, ::stride])
+    _forward(_quarters(x), coefficients, taps, stride, _quarters(out))
+    return out, torch.from_numpy(statistics), taps
 
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, bias: Tensor, weight: Tensor, shift: Tensor, kernels: Tensor, stride: int, mode: Mode
-    ) -> Tensor:
-        x = x.contiguous()
-        ctx.norm = norm = Normaliser(as_rows(x), bias, weight, shift, None, mode)
-        ctx.affine, ctx.stride = np.stack([norm.gain, norm.offset], axis=1).reshape(len(x), 2, PLAIN, -1), stride
-        ctx.save_for_backward(x, kernels)
-        out = empty_like(x[:, ::stride])
-        _forward(_quarters(x), ctx.affine, _padded(kernels.permute(0, 3, 2, 1)), stride, _quarters(out))
-        return out
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, kernels = ctx.saved_tensors
-        reversed_kernels = _padded(kernels.permute(0, 3, 1, 2).flip(1))
-        d_normalised, d_kernels = empty_like(x), torch.empty(len(x), *kernels.permute(0, 3, 2, 1).shape)
-        operands = (_quarters(x), ctx.affine, reversed_kernels, ctx.stride, _quarters(gradient.contiguous()))
-        _backward(*operands, _quarters(d_normalised), d_kernels)
-        _, d_x, *small = ctx.norm.backward(as_rows(d_normalised), as_rows(x))
-        return d_x.view(x.shape), *small, d_kernels.sum(dim=0).permute(0, 3, 2, 1), None, None
+def temporal_branches_backward(
+    gradient: Tensor,
+    x: Tensor,
+    statistics: Tensor,
+    taps: Tensor,
+    weight: Tensor,
+    shift: Tensor,
+    stride: int,
+    groups: int,
+    measured: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    coefficients = _coefficients(len(x), as_array(statistics), weight, shift)
+    taps = taps[..., : x.shape[-1] // 4]
+    reversed_taps = pad_rows(taps.mT.flip(1))
+    d_normalised = empty_like(x)
+    d_taps = torch.empty(len(x), *taps.shape)
+    _backward(_quarters(x), coefficients, reversed_taps, stride, _quarters(gradient), _quarters(d_normalised), d_taps)
+    d_x, _, d_parameters = normalise_backward(
+        d_normalised, None, None, x, None, None, None, statistics, weight, None, groups, measured
+    )
+    return d_x, d_parameters, d_taps.sum(dim=0).permute(0, 3, 2, 1)
+
+
+def _coefficients(bodies: int, statistics: Array, weight: Tensor, shift: Tensor) -> Array:
+    """The norm's gain and offset, by [body, gain or offset, branch, channel]."""
+    coefficients = np.empty((bodies, 2, len(weight)), np.float32)
+    coefficients[:, 0], coefficients[:, 1] = affine(statistics, weight, shift)
+    return coefficients.reshape(bodies, 2, PLAIN, -1)
 
 
 def _quarters(x: Tensor) -> Tensor:
     return x.unflatten(-1, (4, -1))
-
-
-def _padded(kernels: Tensor) -> Tensor:
-    return F.pad(kernels, (0, -kernels.shape[-1] % LANES)).contiguous()
 
 
 @helper

@@ -7,9 +7,9 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from harness.kernels.memory import empty_like
-from harness.kernels.runtime import Array, helper, kernel
-from harness.kernels.simd import LANES, Vector, fma, if_above, load, splat, store
+from harness.ops.cpu.memory import empty_like
+from harness.ops.cpu.runtime import Array, helper, kernel
+from harness.ops.cpu.simd import LANES, Vector, fma, if_above, load, splat, store
 
 BLOCK = 8  # rows that are summed in registers
 

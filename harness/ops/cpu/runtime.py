@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
-from harness.kernels.simd import LANES, renamed
+from harness.ops.cpu.simd import LANES, renamed
 
 type Array = NDArray[Any]  # float32, or bfloat16 as uint16
 
 # Numba would notice a change only in a kernel's own file, and go on using code compiled from old helpers.
-_HELPERS = ("simd.py", "runtime.py", "products.py", "columns.py")
-_SOURCES = b"".join(Path(__file__).with_name(name).read_bytes() for name in _HELPERS)
+_HELPERS = ("simd.py", "runtime.py", "products.py", "columns.py", "../constants.py")
+_SOURCES = b"".join((Path(__file__).parent / name).read_bytes() for name in _HELPERS)
 _EDITION = f"{hashlib.sha256(_SOURCES).hexdigest()[:8]}x{LANES}"
 
 # OpenMP comes first because it shares torch's threads. A second pool would fight them for the cores.
@@ -55,6 +56,11 @@ def _use_threads(count: int) -> None:
 def as_array(tensor: Tensor) -> Array:
     """The same memory. Gradients must be off, as they are inside an autograd function."""
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def pad_rows(tensor: Tensor) -> Tensor:
+    """A contiguous copy whose last axis is padded with zeros to whole vectors."""
+    return F.pad(tensor, (0, -tensor.shape[-1] % LANES)).contiguous()
 
 
 @helper

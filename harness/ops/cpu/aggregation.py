@@ -1,49 +1,64 @@
 """The graph convolution's aggregation. The topology is built a few channels at a time, in cache,
 used, and built again for the backward pass, so the network's largest tensor never exists."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
-from torch.nn import functional as F
 
-from harness.kernels.columns import add_to
-from harness.kernels.memory import empty, empty_like
-from harness.kernels.products import contract, matmul
-from harness.kernels.runtime import Array, helper, kernel, scratch, task
-from harness.kernels.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store, touch
+from harness.ops.aggregation import Relation, expansion_matrix
+from harness.ops.cpu.columns import add_to
+from harness.ops.cpu.memory import empty, empty_like
+from harness.ops.cpu.products import contract, matmul
+from harness.ops.cpu.runtime import Array, helper, kernel, pad_rows, scratch, task
+from harness.ops.cpu.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store, touch
 
 CHANNELS = 32  # at a time: a cache line of bfloat16
 FRAMES_FORWARD, FRAMES_BACKWARD = 4, 16  # unpacked at a time, to stay within the first and second caches
 
 
-class Aggregate(torch.autograd.Function):
-    """`models.graph.aggregate`, whose docstring has the shapes."""
+def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> tuple[Tensor, Tensor]:
+    relation = Relation(*terms)
+    expansion = pad_rows(expansion_matrix(relation, groups=shared.shape[2]))
+    out = empty((*values.shape[:3], values.shape[4]), values.dtype)
+    _forward(*_by_partition(relation, shared), expansion, values.contiguous(), bias.contiguous(), out)
+    return out, expansion
 
-    @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        first, second, shared, expansion, values, bias = inputs
-        expansion = F.pad(expansion, (0, -expansion.shape[-1] % LANES))
-        operands = [tensor.contiguous() for tensor in (first, second, shared, expansion, values, bias)]
-        ctx.save_for_backward(*operands)
-        out = empty((*values.shape[:3], values.shape[4]), values.dtype)
-        _forward(*operands, out)
-        return out
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        first, second, shared, expansion, values, bias = operands = ctx.saved_tensors
-        bodies, channels = len(values), values.shape[-1]
-        transposed = F.pad(expansion.mT, (0, -expansion.shape[1] % LANES)).contiguous()
-        d_first, d_second, d_shared = torch.zeros_like(first), torch.zeros_like(second), torch.empty_like(shared)
-        d_expansion, d_bias = torch.empty(bodies, *expansion.shape[:2], channels), torch.zeros(bodies, *bias.shape)
-        d_values = empty_like(values)
-        _backward(
-            *operands, transposed, gradient.contiguous(), d_first, d_second, d_shared, d_expansion, d_values, d_bias
-        )
-        return d_first, d_second, d_shared, d_expansion.sum(dim=0), d_values, d_bias.sum(dim=0)
+def aggregate_backward(
+    gradient: Tensor, expansion: Tensor, values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor
+) -> list[Tensor]:
+    relation = Relation(*terms)
+    bodies, channels = len(values), values.shape[-1]
+    first, second, shared = _by_partition(relation, shared)
+    d_first = torch.zeros_like(first)
+    d_second = torch.zeros_like(second)
+    d_shared = torch.empty_like(shared)
+    d_expansion = torch.empty(bodies, *expansion.shape[:2], channels)
+    d_bias = torch.zeros(bodies, *bias.shape)
+    d_values = empty_like(values)
+    inputs = (first, second, shared, expansion, values.contiguous(), bias.contiguous(), pad_rows(expansion.mT))
+    _backward(*inputs, gradient, d_first, d_second, d_shared, d_expansion, d_values, d_bias)
+
+    d_weight, d_relation_bias, _ = d_expansion.sum(dim=0).split([first.shape[-1], 1, shared.shape[2]], dim=1)
+    d_alpha = (d_weight * relation.weight).sum() + (d_relation_bias * relation.bias).sum()
+    return [
+        d_values,
+        d_bias.sum(dim=0),
+        d_shared.transpose(0, 1),
+        d_first.permute(1, 2, 0, 3),
+        d_second.permute(1, 2, 0, 3),
+        relation.alpha * d_weight,
+        relation.alpha * d_relation_bias,
+        d_alpha,
+    ]
+
+
+def _by_partition(relation: Relation, shared: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`first` and `second` as (K, B, V, hidden), and `shared` as (K, B, G, V, V)."""
+    first = relation.first.permute(2, 0, 1, 3).contiguous()
+    second = relation.second.permute(2, 0, 1, 3).contiguous()
+    return first, second, shared.transpose(0, 1).contiguous()
 
 
 @helper
@@ -58,13 +73,15 @@ def _tanh(x: Vector) -> Vector:
 
 @helper
 def _factor(first: Array, second: Array, shared: Array, out: Array) -> None:
-    """One partition's narrow factor. Row v · V + u is tanh(first[u] − second[v]), then 1, then shared[u, v]."""
+    """One partition's narrow factor. Row v · V + u is tanh(first[u] − second[v]), then 1, then shared[:, u, v]."""
     joints, hidden = first.shape
     for v in range(joints):
         for u in range(joints):
             for r in range(0, hidden, LANES):
                 store(out, (v * joints + u, r), _tanh(load(first, (u, r)) - load(second, (v, r))))
-            out[v * joints + u, hidden], out[v * joints + u, hidden + 1] = 1, shared[u, v]
+            out[v * joints + u, hidden] = 1
+            for group in range(len(shared)):
+                out[v * joints + u, hidden + 1 + group] = shared[group, u, v]
 
 
 @helper
@@ -197,4 +214,5 @@ def _backward_factor(factor: Array, d_first: Array, d_second: Array, d_shared: A
                 slope = load_whole(factor, (1, row, r)) * (splat(1) - tanh * tanh)
                 add_to(d_first, (u, r), slope)
                 add_to(d_second, (v, r), splat(0) - slope)
-            d_shared[u, v] = factor[1, row, hidden + 1]
+            for group in range(len(d_shared)):
+                d_shared[group, u, v] = factor[1, row, hidden + 1 + group]

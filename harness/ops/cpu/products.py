@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from numba import uint64  # an unsigned index needs no check for being negative
 
-from harness.kernels.runtime import Array, helper
-from harness.kernels.simd import LANES, WIDE, fma, load, load_whole, registers, renamed, splat, store
+from harness.ops.cpu.runtime import Array, helper
+from harness.ops.cpu.simd import LANES, WIDE, fma, load, load_whole, registers, renamed, splat, store
 
 ROWS, COLUMNS = (4, 5) if WIDE else (2, 5)
 TILE = ROWS * COLUMNS

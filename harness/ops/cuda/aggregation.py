@@ -1,0 +1,198 @@
+"""The aggregation as a small matrix product for each channel, on the tensor cores.
+
+Tiles are (channel, frame, joint) and (channel, u, v). The topology is built once and kept for the backward pass.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from harness.ops.aggregation import Relation
+from harness.ops.cuda.runtime import blocks, dot, floats, launch, load_floats, total
+from harness.ops.cuda.topology import build_topology, joint_block, topology_backward
+
+FORWARD = {"BLOCK_C": 16, "BLOCK_T": 16, "num_warps": 8, "num_stages": 1}
+VALUES_BACKWARD = {"BLOCK_C": 16, "BLOCK_T": 16, "num_warps": 8, "num_stages": 1}
+TOPOLOGY_BACKWARD = {"BLOCK_C": 16, "BLOCK_T": 16, "num_warps": 8, "num_stages": 1}
+
+
+def _tiling(values: Tensor, settings: dict[str, int]) -> dict[str, int]:
+    _, _, joints, partitions, channels = values.shape
+    tiling = {"PARTITIONS": partitions, "JOINTS": joints, "CHANNELS": channels, "BLOCK_V": joint_block(joints)}
+    tiling |= settings
+    if values.dtype == torch.float32:  # a quarter of the channels, since each product needs two copies of its tiles
+        tiling |= {"BLOCK_C": 4, "num_warps": 4}
+    return tiling
+
+
+@triton.jit
+def _feature_tile(
+    c: tl.tensor, t: tl.tensor, joint: tl.tensor, frames: tl.tensor, JOINTS: tl.constexpr, CHANNELS: tl.constexpr, ROW: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The offsets and the mask of a tile (channel, frame, joint) in one body's features, whose rows are ROW long."""
+    offsets = (t[None, :, None] * JOINTS + joint[None, None, :]) * ROW + c[:, None, None]
+    mask = (c[:, None, None] < CHANNELS) & (t[None, :, None] < frames) & (joint[None, None, :] < JOINTS)
+    return offsets, mask
+
+
+@triton.jit
+def _topology_tile(
+    c: tl.tensor, u: tl.tensor, v: tl.tensor, JOINTS: tl.constexpr, CHANNELS: tl.constexpr, PADDED: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The offsets and the mask of a tile (channel, u, v) in one body's and partition's topology."""
+    offsets = (c[:, None, None] * JOINTS + u[None, :, None]) * PADDED + v[None, None, :]
+    return offsets, (c[:, None, None] < CHANNELS) & (u[None, :, None] < JOINTS)
+
+
+@triton.jit
+def _biased_values(values: tl.tensor, mask: tl.tensor, bias: tl.tensor) -> tl.tensor:
+    """A tile of the values plus their bias, which is zero outside the mask."""
+    loaded = tl.load(values, mask=mask, other=0.0)
+    return tl.where(mask, loaded + bias.to(loaded.dtype)[:, None, None], 0.0).to(loaded.dtype)
+
+
+def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> tuple[Tensor, Tensor]:
+    bodies, frames, joints, _, channels = values.shape
+    topology = build_topology(shared, Relation(*terms), values.dtype)
+    out = values.new_empty(bodies, frames, joints, channels)
+    tiling = _tiling(values, FORWARD)
+    tiles = blocks(frames, tiling["BLOCK_T"]) * blocks(joints, tiling["BLOCK_V"])
+    grid = (blocks(channels, tiling["BLOCK_C"]), tiles, bodies)
+    launch(_gather, grid, values.contiguous(), bias.contiguous(), topology, out, frames, **tiling)
+    return out, topology
+
+
+@triton.jit(do_not_specialize=["frames"])
+def _gather(
+    values: tl.tensor,
+    bias: tl.tensor,
+    topology: tl.tensor,
+    out: tl.tensor,
+    frames: tl.tensor,
+    PARTITIONS: tl.constexpr,
+    JOINTS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_C: tl.constexpr,
+    BLOCK_T: tl.constexpr,
+    BLOCK_V: tl.constexpr,
+) -> None:
+    """out[t, u] = Σ_k Σ_v values[t, v, k] · topology[k, u, v]."""
+    JOINT_BLOCKS: tl.constexpr = (JOINTS + BLOCK_V - 1) // BLOCK_V
+    PADDED: tl.constexpr = JOINT_BLOCKS * BLOCK_V
+    c = tl.program_id(0) * BLOCK_C + tl.arange(0, BLOCK_C)
+    t = (tl.program_id(1) // JOINT_BLOCKS) * BLOCK_T + tl.arange(0, BLOCK_T)
+    u = (tl.program_id(1) % JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
+    body = tl.program_id(2).to(tl.int64)
+    values += body * frames * JOINTS * PARTITIONS * CHANNELS
+    topology += body * PARTITIONS * CHANNELS * JOINTS * PADDED
+
+    sums = tl.zeros((BLOCK_C, BLOCK_T, BLOCK_V), tl.float32)
+    for step in range(PARTITIONS * JOINT_BLOCKS):
+        k = step // JOINT_BLOCKS
+        v = (step % JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
+        value_at, has_value = _feature_tile(c, t, v, frames, JOINTS, CHANNELS, PARTITIONS * CHANNELS)
+        biases = load_floats(bias + k * CHANNELS + c, c < CHANNELS)
+        tile = _biased_values(values + k * CHANNELS + value_at, has_value, biases)
+        matrix_at, has_matrix = _topology_tile(c, u, v, JOINTS, CHANNELS, PADDED)
+        matrices = tl.load(topology + k * CHANNELS * JOINTS * PADDED + matrix_at, mask=has_matrix, other=0.0)
+        sums = dot(tile, tl.permute(matrices, (0, 2, 1)), sums)
+    at, valid = _feature_tile(c, t, u, frames, JOINTS, CHANNELS, CHANNELS)
+    tl.store(out + body * frames * JOINTS * CHANNELS + at, sums, mask=valid)
+
+
+def aggregate_backward(
+    gradient: Tensor, topology: Tensor, values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor
+) -> list[Tensor]:
+    bodies, frames, joints, partitions, channels = values.shape
+    joint_blocks = blocks(joints, joint_block(joints))
+
+    tiling = _tiling(values, TOPOLOGY_BACKWARD)
+    d_topology = torch.empty_like(topology)
+    grid = (partitions * blocks(channels, tiling["BLOCK_C"]), joint_blocks**2, bodies)
+    launch(_topology_gradient, grid, gradient, values.contiguous(), bias.contiguous(), d_topology, frames, **tiling)
+    others = topology_backward(d_topology, shared, Relation(*terms))
+
+    tiling = _tiling(values, VALUES_BACKWARD)
+    tiles = blocks(frames, tiling["BLOCK_T"]) * joint_blocks
+    d_values = values.new_empty(values.shape)
+    d_bias = floats(values, bodies * tiles, partitions, channels)
+    grid = (partitions * blocks(channels, tiling["BLOCK_C"]), tiles, bodies)
+    launch(_values_gradient, grid, gradient, topology, d_values, d_bias, frames, **tiling)
+    return [d_values, total(d_bias), *others]
+
+
+@triton.jit(do_not_specialize=["frames"])
+def _values_gradient(
+    gradient: tl.tensor,
+    topology: tl.tensor,
+    d_values: tl.tensor,
+    d_bias: tl.tensor,
+    frames: tl.tensor,
+    PARTITIONS: tl.constexpr,
+    JOINTS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_C: tl.constexpr,
+    BLOCK_T: tl.constexpr,
+    BLOCK_V: tl.constexpr,
+) -> None:
+    """d_values[t, v, k] = Σ_u gradient[t, u] · topology[k, u, v], and its sum for the bias."""
+    JOINT_BLOCKS: tl.constexpr = (JOINTS + BLOCK_V - 1) // BLOCK_V
+    PADDED: tl.constexpr = JOINT_BLOCKS * BLOCK_V
+    k = tl.program_id(0) % PARTITIONS
+    c = (tl.program_id(0) // PARTITIONS) * BLOCK_C + tl.arange(0, BLOCK_C)
+    t = (tl.program_id(1) // JOINT_BLOCKS) * BLOCK_T + tl.arange(0, BLOCK_T)
+    v = (tl.program_id(1) % JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
+    body = tl.program_id(2).to(tl.int64)
+    gradient += body * frames * JOINTS * CHANNELS
+    topology += (body * PARTITIONS + k) * CHANNELS * JOINTS * PADDED
+
+    sums = tl.zeros((BLOCK_C, BLOCK_T, BLOCK_V), tl.float32)
+    for lowest in range(0, JOINTS, BLOCK_V):
+        u = lowest + tl.arange(0, BLOCK_V)
+        gradient_at, has_gradient = _feature_tile(c, t, u, frames, JOINTS, CHANNELS, CHANNELS)
+        matrix_at, has_matrix = _topology_tile(c, u, v, JOINTS, CHANNELS, PADDED)
+        tile = tl.load(gradient + gradient_at, mask=has_gradient, other=0.0)
+        sums = dot(tile, tl.load(topology + matrix_at, mask=has_matrix, other=0.0), sums)
+    at, valid = _feature_tile(c, t, v, frames, JOINTS, CHANNELS, PARTITIONS * CHANNELS)
+    tl.store(d_values + (body * frames * JOINTS * PARTITIONS + k) * CHANNELS + at, sums, mask=valid)
+    part = body * tl.num_programs(1) + tl.program_id(1)
+    totals = tl.sum(tl.where(v[None, :] < JOINTS, tl.sum(sums, axis=1), 0.0), axis=1)
+    tl.store(d_bias + (part * PARTITIONS + k) * CHANNELS + c, totals, mask=c < CHANNELS)
+
+
+@triton.jit(do_not_specialize=["frames"])
+def _topology_gradient(
+    gradient: tl.tensor,
+    values: tl.tensor,
+    bias: tl.tensor,
+    d_topology: tl.tensor,
+    frames: tl.tensor,
+    PARTITIONS: tl.constexpr,
+    JOINTS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_C: tl.constexpr,
+    BLOCK_T: tl.constexpr,
+    BLOCK_V: tl.constexpr,
+) -> None:
+    """d_topology[k, u, v] = Σ_t gradient[t, u] · values[t, v, k]."""
+    JOINT_BLOCKS: tl.constexpr = (JOINTS + BLOCK_V - 1) // BLOCK_V
+    PADDED: tl.constexpr = JOINT_BLOCKS * BLOCK_V
+    k = tl.program_id(0) % PARTITIONS
+    c = (tl.program_id(0) // PARTITIONS) * BLOCK_C + tl.arange(0, BLOCK_C)
+    u = (tl.program_id(1) // JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
+    v = (tl.program_id(1) % JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
+    body = tl.program_id(2).to(tl.int64)
+    gradient += body * frames * JOINTS * CHANNELS
+    values += (body * frames * JOINTS * PARTITIONS + k) * CHANNELS
+    biases = load_floats(bias + k * CHANNELS + c, c < CHANNELS)
+
+    sums = tl.zeros((BLOCK_C, BLOCK_V, BLOCK_V), tl.float32)
+    for first in range(0, frames, BLOCK_T):
+        t = first + tl.arange(0, BLOCK_T)
+        gradient_at, has_gradient = _feature_tile(c, t, u, frames, JOINTS, CHANNELS, CHANNELS)
+        value_at, has_value = _feature_tile(c, t, v, frames, JOINTS, CHANNELS, PARTITIONS * CHANNELS)
+        tile = tl.load(gradient + gradient_at, mask=has_gradient, other=0.0)
+        sums = dot(tl.permute(tile, (0, 2, 1)), _biased_values(values + value_at, has_value, biases), sums)
+    at, valid = _topology_tile(c, u, v, JOINTS, CHANNELS, PADDED)
+    tl.store(d_topology + (body * PARTITIONS + k) * CHANNELS * JOINTS * PADDED + at, sums, mask=valid)
