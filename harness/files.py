@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -68,6 +68,20 @@ def _naming_a_full_disk(path: Location, folder: Path) -> Iterator[None]:
             f"The disk of {folder} is full, so {path.name} was not written. What was there is intact. "
             "Free some space, and run the same command again."
         ) from None
+
+
+def require_replaceable(path: Location, what: str, is_earlier: Callable[[Any], bool]) -> None:
+    """Refuse to go on if writing `path` would destroy anything but an earlier output of the same kind.
+
+    `what` names that kind, as in "an animation from harness show". `is_earlier(path)` is asked only about a file
+    that exists, and must answer False for one that it cannot make sense of.
+    """
+    if isinstance(path, Path) and path.is_dir():
+        raise HarnessError(f"{path} is a folder. Name a file to write.")
+    if path.is_file() and not is_earlier(path):
+        raise HarnessError(
+            f"{path} exists and is not {what}, so it was left as it is. Write somewhere else, or move it away first."
+        )
 
 
 def write_bytes(path: Location, content: bytes | memoryview) -> None:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from harness import bucket
 from harness.bucket import BucketPath
 from harness.errors import HarnessError, Unreachable
-from harness.files import atomic, location
+from harness.files import atomic, location, require_replaceable
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -16,6 +16,20 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         partial.write_text("new")
         raise ZeroDivisionError
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_only_an_earlier_output_may_be_replaced(tmp_path):
+    def is_note(path):
+        return path.read_text().startswith("note:")
+
+    (tmp_path / "earlier").write_text("note: old")
+    (tmp_path / "theirs").write_text("a thesis")
+    require_replaceable(tmp_path / "new", "a note", is_note)
+    require_replaceable(tmp_path / "earlier", "a note", is_note)
+    with pytest.raises(HarnessError, match="theirs exists and is not a note"):
+        require_replaceable(tmp_path / "theirs", "a note", is_note)
+    with pytest.raises(HarnessError, match="is a folder"):
+        require_replaceable(tmp_path, "a note", is_note)
 
 
 @pytest.mark.parametrize("typed", ["s3://b/a/c", "s3://b/a/c/", "S3://b//a/c", Path("s3://b/a/c")])
