@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.artifacts import RECORD, Record, read_versioned
 from harness.errors import Damaged, HarnessError
 from harness.pickles import read_pickle
 from harness.readers.csv_rows import WHOLE
@@ -36,6 +37,13 @@ def read_scores(path: Path, labels: Mapping[str, int] | None) -> Scores:
     if labels is None:
         raise HarnessError(f"{path} has no labels. Give them with --labels.")
     return Scores(ids, _labels_of(ids, labels, scores.shape[1], path), _probabilities(scores))
+
+
+def stream_of(path: Path) -> str | None:
+    """The stream of a trial, given its folder or one of its score files. Other score files do not say."""
+    folder = path if path.is_dir() else path.parent
+    record = read_versioned(folder / RECORD, Record, "give --weights")
+    return record.trial.recipe.data.stream if record else None
 
 
 def _probabilities(scores: NDArray[np.float64]) -> Any:

@@ -9,6 +9,14 @@ from harness.scores import Scores
 
 EM_STEPS = 300
 PRIOR_CLIPS = 10  # that the usual weights count for
+USUAL_WEIGHTS = {"joint": 0.6, "bone": 0.6, "joint_vel": 0.4, "bone_vel": 0.4}
+
+
+def usual_weights(streams: Sequence[str | None]) -> list[float]:
+    """The field's usual weight for each stream. If a stream is not known, all weigh the same."""
+    if all(stream in USUAL_WEIGHTS for stream in streams):
+        return [USUAL_WEIGHTS[str(stream)] for stream in streams]
+    return [1.0] * len(streams)
 
 
 def fuse(

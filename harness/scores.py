@@ -31,11 +31,13 @@ class Scores:
         order = np.argsort(self.ids)
         return type(self)(self.ids[order], self.labels[order], self.probabilities[order])
 
-    def save(self, path: Location) -> None:
+    def save(self, path: Location, written_by: str = "") -> None:
+        """Write a Parquet file. `written_by` names the command that may replace it later."""
         rows = pa.FixedSizeListArray.from_arrays(self.probabilities.ravel(), self.probabilities.shape[1])
         columns = {"id": self.ids, "label": self.labels, "probabilities": rows}
+        metadata = {"harness.version": str(VERSION), "harness.written_by": written_by}
         with atomic(path) as partial:
-            pq.write_table(pa.table(columns, metadata={"harness.version": str(VERSION)}), partial)
+            pq.write_table(pa.table(columns, metadata=metadata), partial)
 
     @classmethod
     def load(cls, path: Location) -> Self:

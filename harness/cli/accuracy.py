@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from harness.cli.conventions import print_json
 from harness.cli.tables import print_table
 from harness.errors import HarnessError
+from harness.foreign_scores import stream_of
+from harness.fusion import usual_weights
 from harness.metrics import mean_class
 from harness.scores import Scores
 from harness.terminal import stdout
@@ -35,6 +38,13 @@ def show_evaluation(scores: Scores, classes: Sequence[str], as_json: bool) -> No
     rows = [(name, f"{clips:,}", f"{top1:.1f}") for name, (clips, top1) in by_class.items()]
     print_table("Classes", ("Class", "Clips", "Top-1"), rows, labels=1)
     _show_summary(scores)
+
+
+def fusion_weights(text: str | None, paths: Sequence[Path]) -> list[float]:
+    """The weights that --weights gives, or else those that a study would give these trials."""
+    if text is None:
+        return usual_weights([stream_of(path) for path in paths])
+    return parse_weights(text, len(paths))
 
 
 def parse_weights(text: str | None, count: int) -> list[float]:
