@@ -1,52 +1,57 @@
 """A study's results, as files for people and for programs. It needs the study's output alone, and no torch."""
 
 import json
-import re
+from collections.abc import Sequence
 
-from harness.files import Location, remove_partials, write_text
+from harness.files import Location, files_in, remove_partials
 from harness.report import html, latex, markdown, spreadsheet, svg
 from harness.report.contents import contents
 from harness.report.document import Figure, Table
 from harness.report.findings import Findings
+from harness.report.ownership import Written, kept_copies
 from harness.report.results import to_csv
-
-WRITTEN = "tables/.written.json"  # the tables and figures of the last report, so that none outlives its experiment
+from harness.study.lookup import find_outline
+from harness.study.outline import FILE, STUDIES, put_on_top, read_outline, study_settings
 
 
 def write_report(findings: Findings) -> None:
-    """For whatever has finished."""
-    output, blocks = findings.output, list(contents(findings))
-    findings.save_fusions()
-    parts = {}
+    """Write the report of whatever has finished, at the top of the study's output."""
+    blocks = list(contents(findings))
+    texts = {}
     for block in blocks:
         if isinstance(block, Table):
-            parts[f"tables/{block.name}.csv"] = spreadsheet.render(block)
-            parts[f"tables/{block.name}.tex"] = latex.render(block)
+            texts[f"tables/{block.name}.csv"] = spreadsheet.render(block)
+            texts[f"tables/{block.name}.tex"] = latex.render(block)
         elif isinstance(block, Figure):
-            parts[block.file] = svg.text(svg.sheet(block.panels))
-    _remove_others(output, list(parts))
-    whole = {
-        "results.csv": to_csv(findings.results),
-        "hard_classes.json": json.dumps(_hard_classes(findings), indent=2) + "\n",
-        "report.md": markdown.render(findings.title, blocks),
-        "report.html": html.render(findings.title, blocks),
-    }
-    for name, text in (parts | whole).items():
-        write_text(output / name, text)
+            texts[block.file] = svg.text(svg.sheet(block.panels))
+    texts["results.csv"] = to_csv(findings.results)
+    texts["hard_classes.json"] = json.dumps(_hard_classes(findings), indent=2) + "\n"
+    texts["report.md"] = markdown.render(findings.title, blocks)
+    texts["report.html"] = html.render(findings.title, blocks)
+    for name, copy in kept_copies(findings.study).items():
+        texts[copy] = texts[name]
+    findings.save_fusions()
+    Written(findings.output).replace_report(texts)
+
+
+def rebuild_report(study: Location, overrides: Sequence[str]) -> Findings:
+    """Write the report of a study that has been launched, given as its file or its folder."""
+    output, outline = find_outline(study, overrides)
+    Written(output).require_own([FILE])
+    on_top = read_outline(output)
+    findings = Findings(output, outline)
+    write_report(findings)
+    if on_top is None or study_settings(on_top.study) != study_settings(outline.study):
+        put_on_top(output, outline)
+    return findings
 
 
 def clear_up(output: Location) -> None:
-    """After a launch that was killed while it wrote. The caller must be the output's only launch."""
+    """Delete what a killed launch was writing. The caller must be the output's only launch."""
     for folder in ("tables", "figures", "fused"):
         remove_partials(output / folder)
-
-
-def _remove_others(output: Location, kept: list[str]) -> None:
-    earlier = json.loads((output / WRITTEN).read_bytes()) if (output / WRITTEN).is_file() else []
-    for name in set(earlier) - set(kept):
-        if re.fullmatch(r"(tables|figures)/[\w-]+\.\w+", name):
-            (output / name).unlink(missing_ok=True)
-    write_text(output / WRITTEN, json.dumps(kept))
+    for folder in {file.partition("/")[0] for file in files_in(output / STUDIES)}:
+        remove_partials(output / STUDIES / folder)
 
 
 def _hard_classes(findings: Findings) -> list[dict[str, object]]:

@@ -1,18 +1,17 @@
 """What a study's output holds: a run for each finished cell, and for each fusion of them."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.artifacts import Inventory, Record
+from harness.artifacts import Record
 from harness.ensembles import save_ensemble
 from harness.files import Location
-from harness.fingerprints import digest
-from harness.fusion import fit_weights, fuse
+from harness.fusion import fuse
 from harness.metrics import mean_class
 from harness.report.results import Result
 from harness.scores import Scores
+from harness.study.finished import Finished
 from harness.study.outline import CellFacts, Outline
 
 
@@ -31,23 +30,14 @@ class Run:
         return f"{split}, held out with {min(self.scores.ids)}" if self.record.trial.held_out else split
 
 
-class Findings:
+class Findings(Finished):
     def __init__(self, output: Location, outline: Outline) -> None:
-        self.output, self.outline, self.study = output, outline, outline.study
+        super().__init__(output, outline)
         self.title = output.absolute().name
         self.benchmarks = {facts.benchmark: facts for facts in outline.benchmarks}
-        self.inventory = Inventory(output)
-        self._scores = functools.cache(lambda file: Scores.load(output / file))
         self.singles = [self._single(cell, record) for cell in outline.cells if (record := self.record(cell))]
         self.baselines = [run for run in self.singles if run.cell.role == "baseline"]
-        self.fusions = [fusion for streams in self.stream_sets() if (fusion := self.fusion(streams))]
-
-    def record(self, cell: CellFacts) -> Record | None:
-        """Its weights may have been deleted: a report needs only scores."""
-        record, decay = self.inventory.records.get(name := cell.trial or ""), cell.recipe.train.ema
-        if record is None or record.trial.scores_file(decay) not in self.inventory.files[name]:
-            return None
-        return None if self.outline.retrains_old and record.code != self.outline.code else record
+        self.fusions = [run for cells in self.stream_sets() if (run := self.fused_run(cells))]
 
     @property
     def results(self) -> list[Result]:
@@ -67,11 +57,12 @@ class Findings:
         return top | {"mean_class": mean_class(counts), "hard_mean": mean_class(counts, hard)}
 
     def _single(self, cell: CellFacts, record: Record) -> Run:
-        recipe, trial, folder = cell.recipe, record.trial, f"trials/{cell.trial}"
-        scores = self._scores(file := f"{folder}/{trial.scores_file(recipe.train.ema)}")
-        tested = self._scores(f"{folder}/{trial.scores_file(recipe.train.ema, 'test')}") if trial.tested else None
+        recipe = cell.recipe
+        trial = record.trial
+        scores = self.scores(cell)
+        tested = self.scores(cell, "test") if trial.tested else None
         settings: dict[str, Any] = {
-            "experiment": cell.experiment + " (held out)" * (cell.role == "fitting"),
+            "experiment": f"{cell.experiment} (held out)" if cell.role == "fitting" else cell.experiment,
             "variant": cell.point.get("variant", ""),
             "model": recipe.model.name,
             **cell.benchmark._asdict(),
@@ -96,40 +87,19 @@ class Findings:
             parameters=record.parameters,
             flops=record.flops,
             minutes=sum(epoch.seconds for epoch in record.history) / 60,
-            scores=file,
-            weights=f"{folder}/{trial.weights_file(recipe.train.ema)}",
+            scores=self.scores_file(cell),
+            weights=self.weights_file(cell),
         )
         return Run(cell, record, scores, result)
 
-    def stream_sets(self) -> Iterator[list[CellFacts]]:
-        """The cells that are to be fused: those of an experiment that differ only in their stream."""
-        sets: dict[str, list[CellFacts]] = {}
-        for cell in self.outline.cells:
-            if cell.role == "result" and self.study.experiments[cell.experiment].fuse:
-                sets.setdefault(repr([cell.experiment, cell.point | {"data.stream": None}]), []).append(cell)
-        yield from sets.values()
-
-    @functools.cached_property
-    def _by_place(self) -> dict[str, Run]:
-        return {repr([run.cell.experiment, run.cell.point, run.cell.role]): run for run in self.singles}
-
-    def _runs(self, cells: Sequence[CellFacts], role: str) -> list[Run]:
-        """Empty unless all have finished."""
-        places = [repr([cell.experiment, cell.point, role]) for cell in cells]
-        return [self._by_place[place] for place in places] if all(place in self._by_place for place in places) else []
-
-    def fusion(self, cells: Sequence[CellFacts]) -> Run | None:
-        """None until all that it needs has finished."""
-        experiment, runs, held_out = (
-            self.study.experiments[cells[0].experiment],
-            *(self._runs(cells, role) for role in ("result", "fitting")),
-        )
-        if not runs or (experiment.fit_weights and not held_out):
+    def fused_run(self, cells: Sequence[CellFacts]) -> Run | None:
+        """The run of the cells' fusion. None until all that it needs has finished."""
+        fusion = self.fusion(cells)
+        if fusion is None:
             return None
-        weights = [experiment.weight(cell.recipe.data.stream) for cell in cells]
-        weights = fit_weights([run.scores for run in held_out], weights) if held_out else weights
-        scores, streams = fuse([run.scores for run in runs], weights), [run.result for run in runs]
-        name = f"fused/{digest([[result.scores for result in streams], weights])[:10]}"
+        runs = [next(run for run in self.singles if run.cell is cell) for cell in cells]
+        streams = [run.result for run in runs]
+        scores = fuse([run.scores for run in runs], fusion.weights)
         result = replace(
             streams[0],
             **self._measures(cells[0], scores),
@@ -139,11 +109,11 @@ class Findings:
             parameters=sum(result.parameters for result in streams),
             flops=sum(result.flops or 0 for result in streams) or None,
             minutes=sum(result.minutes for result in streams),
-            scores=f"{name}.parquet",
-            weights=f"{name}.json",
+            scores=fusion.scores_file,
+            weights=fusion.models_file,
             grid=cells[0].point | {"data.stream": "fused"},
         )
-        return Run(cells[0], runs[0].record, scores, result, tuple(zip(runs, weights, strict=True)))
+        return Run(cells[0], runs[0].record, scores, result, tuple(zip(runs, fusion.weights, strict=True)))
 
     def save_fusions(self) -> None:
         for run in self.fusions:

@@ -157,7 +157,7 @@ def groups(findings: Findings) -> list[Group]:
     for cells in findings.stream_sets():
         two = [cell for cell in cells if cell.recipe.data.stream in TWO_STREAMS]
         if len(two) == 2 < len(cells):
-            add(two[0], "joint + bone", findings.fusion(two))
+            add(two[0], "joint + bone", findings.fused_run(two))
         add(cells[0], f"{len(cells)} streams fused", fusions.get(id(cells[0])))
     return list(made.values())
 

@@ -1,4 +1,8 @@
-"""`study.json`: all that a report needs besides the trials' own files, so that it needs neither data nor config."""
+"""`study.json`: all that a report needs besides the trials' own files, so that it needs neither data nor config.
+
+Several studies may share an output, and its trials. Each keeps its outline in `<output>/studies/<id>`. The copy at
+the top of the output says whose report lies there.
+"""
 
 import subprocess
 from collections import Counter
@@ -13,7 +17,7 @@ from harness.artifacts import read_versioned
 from harness.config import Recipe
 from harness.errors import HarnessError
 from harness.files import Location, write_text
-from harness.fingerprints import code_fingerprint
+from harness.fingerprints import code_fingerprint, digest
 from harness.study.checks import plan_notes
 from harness.study.contest import Contest
 from harness.study.hard_classes import HardClass
@@ -24,6 +28,10 @@ from harness.task import Task
 
 VERSION = 1
 FILE = "study.json"
+STUDIES = "studies"
+ID_LENGTH = 12
+# The keys of a study file that change none of its results.
+INCIDENTAL = {"output", "resources", "note", "evaluate_every", "gpu_speedups"}
 
 
 class BenchmarkFacts(BaseModel):
@@ -75,25 +83,52 @@ class Outline(BaseModel):
     failures: dict[str, str]
 
 
-def read_outline(output: Location) -> Outline:
-    if outline := read_versioned(output / FILE, Outline, "launch the study again"):
-        return outline
-    raise HarnessError(f"{output} has no {FILE}. Launch the study once; what has finished is not trained again.")
+def study_settings(study: Study) -> dict[str, Any]:
+    """What tells a study from others: the settings that its file and its overrides give."""
+    return study.model_dump(mode="json", exclude_unset=True, exclude=INCIDENTAL)
+
+
+def study_folder(study: Study) -> str:
+    """The folder that no other study writes to, relative to the output."""
+    return f"{STUDIES}/{digest(study_settings(study))[:ID_LENGTH]}"
+
+
+def read_outline(folder: Location) -> Outline | None:
+    """The outline in an output or in a study's folder, if there is one."""
+    return read_versioned(folder / FILE, Outline, "launch the study again")
+
+
+def put_on_top(output: Location, outline: Outline) -> None:
+    """Write the outline at the top of the output. The one that was there stays in its study's folder."""
+    try:
+        earlier = read_outline(output)
+    except HarnessError:
+        earlier = None  # it is damaged, so there is nothing to keep
+    if earlier:
+        kept = output / study_folder(earlier.study) / FILE
+        if not kept.is_file():
+            write_text(kept, earlier.model_dump_json())
+    write_text(output / FILE, outline.model_dump_json())
 
 
 class Outliner:
     """Keeps the file up to date through a launch."""
 
     def __init__(self, state: State, config: Path) -> None:
-        self.state, self.notes = state, list(plan_notes(state.plan, state.stores))
+        self.state = state
+        self.notes = list(plan_notes(state.plan, state.stores))
         checkout = Path(__file__).parents[2]
-        folders = {"study file": config.parent} | ({"harness": checkout} if (checkout / ".git").exists() else {})
+        folders = {"study file": config.parent}
+        if (checkout / ".git").exists():
+            folders["harness"] = checkout
         self._commits = {name: commit for name, folder in folders.items() if (commit := _commit(folder))}
-        self._launched, self._known = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC", -1
+        self._launched = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+        self._known = -1
 
     def refresh(self) -> None:
         """Writes only if the launch has learnt something that the trials' files do not say."""
-        if self._known != (known := len(self.state.names) + len(self.state.hard) + len(self.state.winners)):
+        known = len(self.state.names) + len(self.state.hard) + len(self.state.winners)
+        if known != self._known:
             self._known = known
             self.write({})
 
@@ -124,7 +159,8 @@ class Outliner:
             notes=self.notes,
             failures=failures,
         )
-        write_text(state.output / FILE, outline.model_dump_json())
+        write_text(state.output / study_folder(plan.study) / FILE, outline.model_dump_json())
+        put_on_top(state.output, outline)
         return outline
 
     def _benchmark(self, benchmark: Benchmark) -> BenchmarkFacts:

@@ -38,7 +38,7 @@ def output(finished, tmp_path):
 
 
 def files(output):
-    paths = [*output.glob("report.*"), output / "results.csv", *output.glob("tables/*"), *output.glob("figures/*")]
+    paths = [*output.glob("report.*"), output / "results.csv", *output.glob("tables/[!.]*"), *output.glob("figures/*")]
     return {path: path.read_bytes() for path in paths}
 
 
