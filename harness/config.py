@@ -11,7 +11,7 @@ from harness.errors import suggest
 Stream = Literal["joint", "joint_vel", "bone", "bone_vel"]
 Preprocessing = Literal["harness", "ctrgcn_ntu60", "ctrgcn_ntu120", "ctrgcn_ucla"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
-GpuSpeedup = Literal["resident_data", "fused_optimizer", "cuda_graphs", "compile"]
+GpuSpeedup = Literal["kernels", "cuda_graphs", "resident_data", "fused_optimizer", "compile"]
 Angle = Annotated[float, Field(ge=0, le=3.1416)]  # radians either way
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 

@@ -100,7 +100,7 @@ def estimated(state: "State", site: "Site") -> "Estimate":
     from harness.training.pace import measure
 
     say("Timing a few steps of each kind of training")
-    timed = functools.partial(measure, speedups=state.plan.study.gpu_speedups)
+    timed = functools.partial(measure, speedups=state.plan.study.gpu_speedups or ())
     return estimate(Allocation(state, this_machine(state.plan.study), site.serial), timed)
 
 

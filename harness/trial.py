@@ -49,7 +49,7 @@ class Trial(BaseModel):
     held_out: tuple[int, ...] = ()  # rows of the training split that are kept for validation
     tested: bool = True  # false for one that never sees the test split, such as a search's candidate
     evaluate_every: int = 1
-    gpu_speedups: tuple[GpuSpeedup, ...] = ()
+    gpu_speedups: tuple[GpuSpeedup, ...] | None = None  # None is `auto`
 
     @property
     def name(self) -> str:

@@ -118,7 +118,7 @@ class Study(Settings):
     evaluate_on: Literal["test", "validation"] = "test"  # with `validation`, no test clip is read
     selection: Literal["validation", "test"] = "validation"
     evaluate_every: int = Field(default=5, ge=1)  # epochs; the first and the last are always evaluated
-    gpu_speedups: tuple[GpuSpeedup, ...] = ()  # each stays off by default until it has run on a GPU
+    gpu_speedups: Annotated[tuple[GpuSpeedup, ...] | None, BeforeValidator(_auto_is_unset)] = None  # None is `auto`
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

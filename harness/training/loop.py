@@ -82,7 +82,7 @@ class Run:
     def __init__(self, trial: Trial, device: torch.device) -> None:
         store, split = Decoded(trial.store, trial.fingerprint), trial.recipe.data.split
         self.trial, self.settings, self.device = trial, trial.recipe.train, device
-        self.speedups = trial.gpu_speedups if device.type == "cuda" else ()
+        self.speedups = (trial.gpu_speedups or ()) if device.type == "cuda" else ()
         self.batches = Batches(store, trial.recipe, device, resident="resident_data" in self.speedups)
         self.ids = store.column("id").astype(str)
         self.task = self.batches.task

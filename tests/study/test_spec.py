@@ -36,6 +36,14 @@ def test_a_minimal_study_however_it_is_saved(tmp_path, encoding, newline):
     assert len(make_plan(study).trainings) == 1
 
 
+@pytest.mark.parametrize(
+    ("line", "speedups"),
+    [("", None), ("gpu_speedups: auto", None), ("gpu_speedups: []", ()), ("gpu_speedups: [kernels]", ("kernels",))],
+)
+def test_gpu_speedups_are_automatic_unless_they_are_listed(tmp_path, line, speedups):
+    assert load(tmp_path, MINIMAL + line).gpu_speedups == speedups
+
+
 def test_extends_is_relative_to_the_file_and_null_removes(tmp_path):
     (tmp_path / "base").mkdir()
     (tmp_path / "base/a.yaml").write_text(MINIMAL + "variants: {x: {model: {width: 8}}, y: {}}", encoding="utf-8")
