@@ -3,15 +3,17 @@
 Until then the coordinates wait in a temporary file.
 """
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
 from harness.data.screening import Found, require_sound
-from harness.data.splits import made_up_test_side
+from harness.data.splits import choose_test_clips, choose_test_subjects
+from harness.data.subjects import unify_subjects
 from harness.errors import HarnessError
 from harness.readers.base import Clip, Recording, Skipped
 from harness.readers.own import natural
@@ -33,28 +35,56 @@ class _Waiting(NamedTuple):
 
 
 class Gathered:
+    """All the clips of a source, with their classes, subjects and splits settled."""
+
     def __init__(self, entries: Iterable[object], classes: tuple[str, ...], skip_bad: bool, spool: IO[bytes]) -> None:
-        self._spool, self.skipped, waiting = spool, list[Skipped](), []
-        for entry in entries:
-            if isinstance(entry, Found):
-                waiting.append(_Waiting(entry.recording, *entry[2:], entry.points.shape, spool.tell()))
-                spool.write(entry.points.tobytes())
-            elif isinstance(entry, Skipped):
-                self.skipped.append(entry)
-        waiting.sort(key=lambda one: (natural(one.recording.id), one.recording.id))
-        self._waiting = self._without_absurd(waiting, skip_bad)
-        recordings = [one.recording for one in self._waiting]
-        self._subjects = _one_spelling([one.subject for one in recordings])
+        self._spool = spool
+        self._skip_bad = skip_bad
+        self.skipped: list[Skipped] = []
+        waiting = self._without_absurd(self._spooled(entries))
+        self.splits = list(dict.fromkeys(split for one in waiting for split in one.recording.sides))
+        has_split = bool(self.splits)
+        if not has_split:
+            self.splits = ["default"]
+            waiting = self._without_blank_subjects(waiting)
+        self._waiting = waiting
+
+        recordings = [one.recording for one in waiting]
         if repeated := [id for id, count in Counter(one.id for one in recordings).items() if count > 1]:
             raise HarnessError(f"Two clips are named {repeated[0]}. Rename one.")
+        self._subjects = unify_subjects(one.subject for one in recordings)
         self.classes = classes or _classes(recordings)
         index = {name: label for label, name in enumerate(self.classes)}
         self._labels = np.array([index[str(one.label)] for one in recordings], np.int64)
-        self.splits = list(dict.fromkeys(split for one in recordings for split in one.sides)) or ["default"]
-        self._in_train = {split: self._sides(recordings, split) for split in self.splits} if recordings else {}
 
-    def _without_absurd(self, waiting: list[_Waiting], skip_bad: bool) -> list[_Waiting]:
-        typical, kept = float(np.median([one.span for one in waiting if one.span] or [np.inf])), []
+        self.methods: dict[str, Literal["given", "subject", "class"]] = {}  # how each split was made
+        self._in_train: dict[str, list[bool | None]] = {}  # by split; None for a clip that the split leaves out
+        if has_split:
+            self._take_given_splits(recordings)
+        elif recordings:
+            self._make_split()
+
+    def _spooled(self, entries: Iterable[object]) -> list[_Waiting]:
+        """Write the coordinates to the temporary file, and return the clips in the order of their names."""
+        waiting = []
+        for entry in entries:
+            if isinstance(entry, Found):
+                offset = self._spool.tell()
+                self._spool.write(entry.points.tobytes())
+                shape = entry.points.shape
+                waiting.append(_Waiting(entry.recording, entry.digest, entry.span, entry.travel, shape, offset))
+            elif isinstance(entry, Skipped):
+                self.skipped.append(entry)
+        return sorted(waiting, key=lambda one: (natural(one.recording.id), one.recording.id))
+
+    def _reject(self, clip: _Waiting, reason: str) -> None:
+        """Stop with the reason or, if damaged clips may be left out, note it."""
+        self.skipped.append(require_sound(Skipped(clip.recording.id, "damaged", reason), self._skip_bad))
+
+    def _without_absurd(self, waiting: list[_Waiting]) -> list[_Waiting]:
+        """Reject the clips whose size is far from that of the others."""
+        typical = float(np.median([one.span for one in waiting if one.span] or [np.inf]))
+        kept = []
         for one in waiting:
             is_odd = one.span > WIDEST_POSE * typical or 0 < one.span < typical / NARROWEST_POSE
             if not is_odd and one.travel <= WIDEST_CLIP * typical:
@@ -65,49 +95,76 @@ class Gathered:
                 f"The clip {one.recording.id} has {what}, where a typical pose spans {typical:.4g}. Is it in other "
                 "units, or does a number such as -9999 stand for a missing joint? Leave those empty or NaN."
             )
-            self.skipped.append(require_sound(Skipped(one.recording.id, "damaged", reason), skip_bad))
+            self._reject(one, reason)
         return kept
 
-    def _sides(self, recordings: list[Recording], split: str) -> list[bool | None]:
-        """Whether each clip is for training; None if the split leaves it out."""
-        sides = [one.sides.get(split) for one in recordings]
-        if not any(sides):
-            tested, how = made_up_test_side(self._labels, self._subjects, [one.digest for one in self._waiting])
-            log.warning(f"The data names no split, so {tested.sum():,} of its clips are for testing, chosen {how}.")
-            return (~tested).tolist()
+    def _without_blank_subjects(self, waiting: list[_Waiting]) -> list[_Waiting]:
+        """Reject the clips that name no subject where others do. Either side could hold that person's other clips."""
+        subjects = unify_subjects(one.recording.subject for one in waiting)
+        if not any(subjects):
+            return waiting
+        kept = []
+        for one, subject in zip(waiting, subjects, strict=True):
+            if subject:
+                kept.append(one)
+                continue
+            written = f" ('{one.recording.subject}' counts as none)" if one.recording.subject else ""
+            reason = (
+                f"The clip {one.recording.id} has no subject{written}, although other clips have one. "
+                "Its person could end up in both training and testing, so name its subject."
+            )
+            self._reject(one, reason)
+        return kept
+
+    def _make_split(self) -> None:
+        """Set about a fifth of the clips aside for testing: whole subjects if there are several."""
+        if len(set(self._subjects)) > 1:
+            self.methods["default"] = "subject"
+            tested = choose_test_subjects(self._labels, self._subjects)
+            how = "by subject"
+        else:
+            self.methods["default"] = "class"
+            tested = choose_test_clips(self._labels, [one.digest for one in self._waiting])
+            why = "there is only one subject" if any(self._subjects) else "subjects are not known"
+            how = f"within each class, since {why}"
+        log.warning(f"The data names no split, so {tested.sum():,} of its clips are for testing, chosen {how}.")
+        self._in_train["default"] = (~tested).tolist()
+
+    def _take_given_splits(self, recordings: list[Recording]) -> None:
         if unplaced := [one.id for one in recordings if not one.sides]:
             log.warning(
                 f"{len(unplaced):,} clips are on neither side of a split and are not used, such as {unplaced[0]}."
             )
-        # The harness holds out validation clips of its own, so `val` is the test side only where there is no other.
-        test = "test" if "test" in sides else "val"
-        return [None if side is None else side != test for side in sides]
+        for split in self.splits:
+            sides = [one.sides.get(split) for one in recordings]
+            # The harness holds out validation clips of its own, so `val` is the test side only where there is no other.
+            test = "test" if "test" in sides else "val"
+            self.methods[split] = "given"
+            self._in_train[split] = [None if side is None else side != test for side in sides]
 
     def batches(self) -> Iterator[list[Clip]]:
-        batch, size = [], 0
+        """Read the clips back, a few megabytes at a time."""
+        batch = []
+        size = 0
         for row, one in enumerate(self._waiting):
             self._spool.seek(one.offset)
             points = np.frombuffer(self._spool.read(4 * int(np.prod(one.shape))), np.float32).reshape(one.shape)
             sides = {split: side for split, sides in self._in_train.items() if (side := sides[row]) is not None}
             batch.append(Clip(one.recording.id, int(self._labels[row]), points, sides, self._subjects[row]))
-            if (size := size + points.nbytes) > BATCH_BYTES or row == len(self._waiting) - 1:
+            size += points.nbytes
+            if size > BATCH_BYTES or row == len(self._waiting) - 1:
                 yield batch
-                batch, size = [], 0
-
-
-def _one_spelling(subjects: list[str | None]) -> list[str | None]:
-    """Or S01 and s01 could end on different sides."""
-    first: dict[str, str] = {}
-    return [subject and first.setdefault(subject.casefold(), subject) for subject in subjects]
+                batch = []
+                size = 0
 
 
 def _classes(recordings: list[Recording]) -> tuple[str, ...]:
+    """List the labels in natural order, refusing two that are probably spellings of one."""
     classes = sorted({str(one.label) for one in recordings}, key=lambda name: (natural(name), name))
-    spelt: dict[str, str] = {}
-    for name in classes:
-        if (other := spelt.setdefault(name.casefold(), name)) != name:
+    for name, following in itertools.pairwise(classes):
+        if natural(name) == natural(following):
             raise HarnessError(
-                f"The labels '{other}' and '{name}' differ only in case. If they are one class, spell them alike; "
-                "if they are two, rename one."
+                f"The labels '{name}' and '{following}' differ only in case or in leading zeros. "
+                "If they are one class, spell them alike; if they are two, rename one."
             )
     return tuple(classes)

@@ -10,25 +10,26 @@ TEST_SHARE = 0.2
 Indices = NDArray[np.int64]
 
 
-def made_up_test_side(
-    labels: Indices, subjects: Sequence[str | None], contents: Sequence[bytes]
-) -> tuple[NDArray[np.bool_], str]:
-    """About a fifth of the clips, and how they were chosen: whole subjects if they are known, else from each class.
+def choose_test_subjects(labels: Indices, subjects: Sequence[str | None]) -> NDArray[np.bool_]:
+    """Mark the clips of whole subjects who together have about a fifth of each class."""
+    groups = np.unique(np.array(subjects), return_inverse=True)[1]
+    return nearest_share(class_shares(labels, groups), TEST_SHARE, spare=1)[groups]
+
+
+def choose_test_clips(labels: Indices, contents: Sequence[bytes]) -> NDArray[np.bool_]:
+    """Mark about a fifth of the clips of each class.
 
     `contents` has a digest of each clip. It shuffles them repeatably, and keeps copies of one clip on one side.
     """
-    if all(subjects) and len(set(subjects)) > 1:
-        groups = np.unique(np.array(subjects), return_inverse=True)[1]
-        return nearest_share(class_shares(labels, groups), TEST_SHARE, spare=1)[groups], "by subject"
     by_class: dict[int, set[bytes]] = {}
     for label, content in zip(labels.tolist(), contents, strict=True):
         by_class.setdefault(label, set()).add(content)
-    tested = {
-        content
-        for distinct in by_class.values()
-        for content in sorted(distinct)[: min(len(distinct) - 1, max(1, round(TEST_SHARE * len(distinct))))]
-    }
-    return np.array([content in tested for content in contents]), "within each class, since subjects are not known"
+    tested: set[bytes] = set()
+    for distinct in by_class.values():
+        wanted = max(1, round(TEST_SHARE * len(distinct)))
+        count = min(wanted, len(distinct) - 1)  # one stays for training
+        tested.update(sorted(distinct)[:count])
+    return np.array([content in tested for content in contents])
 
 
 def class_shares(labels: Indices, groups: Indices) -> NDArray[np.float64]:

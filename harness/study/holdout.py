@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from harness.data.splits import Indices, class_shares, nearest_share
 from harness.data.store import Store
+from harness.data.subjects import unify_subjects
+from harness.errors import HarnessError
 
 SHARE = 0.1
 ENOUGH_PER_CLASS = 20  # with fewer, one clip is more than the 5% that the hard-class rule looks for
@@ -12,20 +14,51 @@ FEWEST_FOLDS = 3
 
 
 def held_out_rows(store: Store, split: str, runs: int) -> list[tuple[int, ...]]:
-    """For each of `runs` baselines, the rows that it leaves out."""
+    """For each of `runs` baselines, list the rows that it leaves out."""
     rows = store.rows(split, "train")
+    labels = store.column("label")[rows]
     column = held_out_by(store, split, runs)
-    groups = None if column == "clip" else np.unique(store.column(column)[rows], return_inverse=True)[1]
-    return [tuple(rows[held].tolist()) for held in hold_out(store.column("label")[rows], groups, runs)]
+    if column == "clip":
+        # Only one of a clip's copies is dealt out, and the others follow it.
+        _, distinct, copy_of = np.unique(_originals(store)[rows], return_index=True, return_inverse=True)
+        masks = [held[copy_of] for held in hold_out(labels[distinct], None, runs)]
+    else:
+        groups = np.unique(np.array(_group_names(store, split, column)), return_inverse=True)[1]
+        masks = hold_out(labels, groups, runs)
+    return [tuple(rows[held].tolist()) for held in masks]
 
 
 def held_out_by(store: Store, split: str, runs: int) -> str:
-    """The largest unit that is known, and that there are enough of."""
+    """Name the largest unit that is known, and that there are enough of."""
     for column in ("subject", "recording"):
-        names = store.column(column)[store.rows(split, "train")]
-        if all(names) and len(set(names)) >= max(runs, FEWEST_FOLDS):
-            return column
+        names = _group_names(store, split, column)
+        if len(set(names) - {None}) < max(runs, FEWEST_FOLDS):
+            continue
+        if None in names:
+            clip = store.column("id")[store.rows(split, "train")[names.index(None)]]
+            raise HarnessError(
+                f"This study holds out whole {column}s for validation, but in {store.folder} the {column} is not known "
+                f"for {names.count(None):,} of the training clips, such as {clip}. One person could end up in both "
+                f"training and validation. Name each clip's {column}, or leave those clips out with `exclude`."
+            )
+        return column
     return "clip"
+
+
+def _group_names(store: Store, split: str, column: str) -> list[str | None]:
+    """List the subject or the recording of each training clip."""
+    names = store.column(column)[store.rows(split, "train")]
+    if column == "subject":
+        return unify_subjects(names)
+    return list(names)
+
+
+def _originals(store: Store) -> Indices:
+    """For each row, find the first row that has the same coordinates."""
+    originals = np.arange(len(store.index))
+    for copies in store.manifest.copies:
+        originals[copies] = copies[0]
+    return originals
 
 
 def hold_out(labels: Indices, groups: Indices | None, runs: int) -> list[NDArray[np.bool_]]:
