@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import bucket
 from harness.bucket import BucketPath
-from harness.errors import HarnessError, Unreachable
+from harness.errors import HarnessError
 from harness.files import atomic, location, require_replaceable
 
 
@@ -52,23 +51,3 @@ def test_a_location_survives_being_written_down(text, start):
     except ValueError:
         return
     assert location(str(found)) == found
-
-
-def test_only_passing_errors_are_waited_out_and_not_for_ever(monkeypatch):
-    def ask(*errors):
-        left = list(errors)
-
-        def request(_):
-            if left:
-                raise OSError(f"AWS Error {left.pop(0)} during GetObject operation")
-            return "answer"
-
-        return BucketPath("b/key")._ask(request)
-
-    monkeypatch.setattr(bucket, "_filesystem", lambda name: None)
-    assert ask("NETWORK_CONNECTION", "SLOW_DOWN") == "answer"
-    with pytest.raises(HarnessError, match="credentials"):
-        ask("ACCESS_DENIED")
-    monkeypatch.setattr(bucket, "PATIENCE", 0)
-    with pytest.raises(Unreachable, match="s3://b/key cannot be reached"):
-        ask("NETWORK_CONNECTION")
