@@ -16,10 +16,17 @@ FILE = "model.safetensors"
 class Card(NamedTuple):
     recipe: Recipe
     task: Task
+    probe: str = ""  # its outputs for some seeded clips, by which a change in its code is noticed
 
     def metadata(self) -> dict[str, str]:
-        texts = {"recipe": self.recipe.model_dump_json(), "task": self.task.model_dump_json()}
-        return {"harness.version": str(VERSION)} | texts
+        metadata = {
+            "harness.version": str(VERSION),
+            "recipe": self.recipe.model_dump_json(),
+            "task": self.task.model_dump_json(),
+        }
+        if self.probe:
+            metadata["harness.probe"] = self.probe
+        return metadata
 
 
 def model_file(given: Location) -> Location:
@@ -38,8 +45,9 @@ def read_card(content: bytes, path: Location) -> Card:
         [length] = struct.unpack_from("<Q", content)
         metadata = json.loads(content[8 : 8 + length])["__metadata__"]
         require_known_version(str(path), int(metadata["harness.version"]), VERSION)
-        recipe, task = Recipe.model_validate_json(metadata["recipe"]), Task.model_validate_json(metadata["task"])
-        return Card(recipe, task)
+        recipe = Recipe.model_validate_json(metadata["recipe"])
+        task = Task.model_validate_json(metadata["task"])
+        return Card(recipe, task, metadata.get("harness.probe", ""))
     except (struct.error, ValueError, KeyError, TypeError):
         raise HarnessError(
             f"{path} is not a model that harness saved. For a checkpoint of CTR-GCN, see `harness convert --help`."

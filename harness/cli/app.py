@@ -48,14 +48,10 @@ def report(study: StudyArgument, overrides: OverridesArgument = None, as_json: J
     """Rebuild the report, tables and figures from whatever has finished. It needs no data."""
     with plain_errors():
         from harness.cli.results import show_results
-        from harness.cli.status import output_of
-        from harness.report import write_report
-        from harness.report.findings import Findings
-        from harness.study.outline import read_outline
+        from harness.report import rebuild_report
 
-        output = output_of(parse_location(study), overrides or [])
-        write_report(findings := Findings(output, read_outline(output)))
-        show_results(findings, output, as_json)
+        findings = rebuild_report(parse_location(study), overrides or [])
+        show_results(findings, findings.output, as_json)
 
 
 @app.command(hidden=True, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -3,7 +3,7 @@
 import json
 import logging
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -60,12 +60,10 @@ def parse_location(text: str) -> "Location":
         raise HarnessError(str(error)) from None
 
 
-def require_suffix(out: Path, suffix: str, sparing: Sequence[Path] = ()) -> Path:
-    """So that arguments in the wrong order never overwrite an input, or a trial's own file."""
+def require_suffix(out: Path, suffix: str) -> Path:
+    """Refuse an output of the wrong kind, which usually means that the arguments are in the wrong order."""
     if out.suffix.lower() != suffix:
         raise HarnessError(f"{out} is to be written, so its name should end in {suffix}.")
-    if out.exists() and (out.with_name("trial.json").exists() or any(map(out.samefile, sparing))):
-        raise HarnessError(f"{out} is an input, or belongs to a finished trial. Name another file to write.")
     return out
 
 

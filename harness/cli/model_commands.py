@@ -24,6 +24,9 @@ ModelArgument = Annotated[
 ]
 Network = Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Allow the import of your own network.")]
 PrecisionOption = Annotated[Literal["bf16", "fp16", "fp32"] | None, typer.Option(help="Default: as in training.")]
+DeviceOption = Annotated[
+    str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N. With auto, a GPU if there is one.")
+]
 ScoresOut = Annotated[Path | None, typer.Option(help="A Parquet file to write the scores to.")]
 
 
@@ -36,6 +39,7 @@ def predict(
     stride: Annotated[int | None, typer.Option(help="Frames between windows. Default: half a window.")] = None,
     fps: Annotated[float | None, typer.Option(min=0.001, help="Also give the segments in seconds.")] = None,
     network: Network = None,
+    device: DeviceOption = "auto",
     precision: PrecisionOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -46,7 +50,7 @@ def predict(
         from harness.cli.predictions import predictions, show_predictions
         from harness.inference import load
 
-        recogniser = load(model, network=network, precision=precision)
+        recogniser = load(model, network=network, device=device, precision=precision)
         show_predictions(predictions(recogniser, inputs, format, window, stride, fps), as_json)
 
 
@@ -57,28 +61,35 @@ def evaluate(
     split: Annotated[str | None, typer.Option(metavar="S", help="Whose test clips to score.")] = None,
     out: ScoresOut = None,
     network: Network = None,
+    device: DeviceOption = "auto",
     precision: PrecisionOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on the test side of a split."""
     with plain_errors():
-        out = out and require_suffix(out, ".parquet")
         from harness.cli.accuracy import show_evaluation
+        from harness.cli.outputs import require_scores_replaceable
         from harness.data.store import Store
         from harness.inference import load
         from harness.inference.evaluation import evaluate
 
-        opened, recogniser = Store(parse_location(store)), load(model, network=network, precision=precision)
+        if out:
+            require_scores_replaceable(out, "evaluate")
+        opened = Store(parse_location(store))
+        recogniser = load(model, network=network, device=device, precision=precision)
         scores = evaluate(recogniser, opened, split)
         if out:
-            scores.save(out)
+            scores.save(out, written_by="evaluate")
         show_evaluation(scores, recogniser.classes, as_json)
 
 
 @app.command(rich_help_panel="Models")
 def fuse(
     scores: Annotated[list[Path], typer.Argument(metavar="SCORES...", help="Trials, score files or score pickles.")],
-    weights: Annotated[str | None, typer.Option(metavar="W,W", help="One for each. Default: equal.")] = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(metavar="W,W", help="One for each. Default: a study's usual weights for trials, else equal."),
+    ] = None,
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="For pickles: .pkl, .npz or text.")] = None,
     logits: Annotated[bool, typer.Option("--logits", help="Sum logits, as CTR-GCN does, not softmax scores.")] = False,
     out: ScoresOut = None,
@@ -86,16 +97,22 @@ def fuse(
 ) -> None:
     """Fuse score files, ours or other projects', joined on clip id."""
     with plain_errors():
-        from harness.cli.accuracy import parse_weights, show_fusion
+        from harness.cli.accuracy import fusion_weights, show_fusion
+        from harness.cli.outputs import require_scores_replaceable
         from harness.foreign_scores import read_labels, read_scores
         from harness.fusion import fuse
 
-        names, chosen = list(map(str, scores)), parse_weights(weights, len(scores))
+        if out:
+            if out.resolve() in [path.resolve() for path in scores]:
+                raise HarnessError(f"{out} is one of the inputs. Name another file to write.")
+            require_scores_replaceable(out, "fuse")
+        names = list(map(str, scores))
+        chosen = fusion_weights(weights, scores)
         known = read_labels(labels) if labels else None
         streams = [read_scores(path, known) for path in scores]
         fused = fuse(streams, chosen, logits, names)
         if out:
-            fused.save(require_suffix(out, ".parquet", sparing=scores))
+            fused.save(out, written_by="fuse")
         show_fusion(list(zip(names, chosen, streams, strict=True)), fused, as_json)
 
 
@@ -138,22 +155,13 @@ def convert(
 ) -> None:
     """Import a checkpoint of the official CTR-GCN, with that project's preprocessing."""
     with plain_errors():
-        from harness import cards
-        from harness.inference.convert import convert_ctrgcn
-        from harness.models import saved
+        from harness.inference.convert import convert_ctrgcn, save_converted
 
-        file = out if out.suffix == ".safetensors" else out / cards.FILE
-        if file.with_name("trial.json").exists() or out.is_file() != (out == file and file.is_file()):
-            raise HarnessError(f"{out} is a finished trial or another kind of file. Name a new file or folder.")
-        saved.save(model := convert_ctrgcn(checkpoint, stream), file)
-        facts = {
-            "file": str(file),
-            "preprocessing": model.recipe.data.preprocessing,
-            "classes": len(model.task.classes),
-        }
+        model = convert_ctrgcn(checkpoint, stream)
+        file = save_converted(model, out)
+        preprocessing = model.recipe.data.preprocessing
+        classes = len(model.task.classes)
         if as_json:
-            print_json(facts)
+            print_json({"file": str(file), "preprocessing": preprocessing, "classes": classes})
         else:
-            stdout.print(
-                "{file}: {classes} classes, with the preprocessing {preprocessing}".format(**facts), soft_wrap=True
-            )
+            stdout.print(f"{file}: {classes} classes, with the preprocessing {preprocessing}", soft_wrap=True)

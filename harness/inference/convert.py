@@ -7,10 +7,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from harness import cards
 from harness.config import Recipe, Stream
-from harness.errors import Damaged
+from harness.errors import Damaged, HarnessError
+from harness.files import require_replaceable
 from harness.layouts import NTU, UCLA
-from harness.models import build
+from harness.models import build, saved
 from harness.models.backbone import WIDTHS
 from harness.models.saved import SavedModel
 from harness.readers.ntu import Ntu120
@@ -49,6 +51,36 @@ def convert_ctrgcn(path: Path, stream: Stream) -> SavedModel:
         cause = f"it has no {error}" if isinstance(error, KeyError) else "its shapes differ"
         raise Damaged(path, f"it is not a checkpoint of the official CTR-GCN: {cause}") from None
     return SavedModel(network.eval(), recipe, task)
+
+
+def save_converted(model: SavedModel, out: Path) -> Path:
+    """Write the model to `out`, a .safetensors file or a folder to hold one, and return its file.
+
+    Only a conversion of the same weights is replaced, so that a wrong stream can be corrected.
+    """
+
+    def is_same_conversion(path: Path) -> bool:
+        try:
+            earlier = saved.load(path)
+        except HarnessError:
+            return False
+        if earlier.task.trained_on:
+            return False
+        ours = model.network.state_dict()
+        theirs = earlier.network.state_dict()
+        return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+    if out.suffix == ".safetensors":
+        file = out
+    elif out.is_file():
+        raise HarnessError(f"{out} is another kind of file. Name a .safetensors file or a folder to write.")
+    else:
+        file = out / cards.FILE
+    if file.with_name("trial.json").exists():
+        raise HarnessError(f"{file.parent} is a finished trial. Name a new file or folder.")
+    require_replaceable(file, "a conversion of this checkpoint", is_same_conversion)
+    saved.save(model, file)
+    return file
 
 
 def _read(path: Path) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.errors import HarnessError
-from harness.files import Location, atomic
+from harness.files import Location, atomic, require_replaceable
 from harness.inference.recogniser import Recogniser
 from harness.readers.base import Points
 
@@ -60,6 +60,7 @@ def export(model: Recogniser, path: Location) -> float:
         raise HarnessError("Export needs the ONNX libraries: pip install onnx onnxruntime onnxscript")
     import onnxscript.optimizer
 
+    require_replaceable(path, "an ONNX file from harness export", _is_export)
     for chatty in ("onnxscript", "onnx_ir", "torch.onnx"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     example = torch.from_numpy(_probes(model, clips=3, frames=7))
@@ -87,6 +88,17 @@ def export(model: Recogniser, path: Location) -> float:
         if not (difference := _difference(model, partial)) <= TOLERANCE:
             raise HarnessError(f"onnxruntime differs from torch, so {path} was not written.")
     return difference
+
+
+def _is_export(path: Location) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        return False
+    return any(entry.key == "harness.version" for entry in proto.metadata_props)
 
 
 @contextlib.contextmanager

@@ -28,7 +28,7 @@ from harness.readers.detection import detect_format
 from harness.readers.npy import as_people
 from harness.readers.own import cleaned
 from harness.readers.tidying import MAX_FRAMES, WIDEST_POSE, extents, joined, tidied
-from harness.study.spec import load_study
+from harness.study.lookup import is_study, study_models
 
 BATCH = 16
 
@@ -57,16 +57,26 @@ def load(
         given: Location = location(os.fspath(model))
     except ValueError as error:
         raise HarnessError(str(error)) from None
-    if isinstance(given, Path) and given.suffix in (".yaml", ".yml"):
-        given = load_study(given).output
-    weights = members(given)
+    weights = study_models(given) if is_study(given) else members(given)
     if precision not in (None, *get_args(Precision)):
         raise HarnessError(f"Unknown precision '{precision}'. {suggest(str(precision), get_args(Precision))}")
-    try:
-        chosen = torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
-    except (RuntimeError, AssertionError) as error:
-        raise HarnessError(f"The device '{device}' cannot be used: {error}") from None
+    chosen = choose_device(device or "auto")
     return Recogniser([saved.load(file, network) for file in weights], list(weights.values()), chosen, precision)
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the named device if it works. `auto` is a GPU if there is one, else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        trial = torch.zeros(1, device=name)
+        trial.item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise HarnessError(
+            f"The device '{name}' cannot be used. Choose auto, cpu, cuda or cuda:N. torch says: {cause}."
+        ) from None
+    return trial.device
 
 
 class Recogniser:

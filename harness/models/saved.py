@@ -18,11 +18,13 @@ class SavedModel(NamedTuple):
     network: nn.Module
     recipe: Recipe
     task: Task
+    probe: str = ""  # as in `Card`
 
 
 def save(model: SavedModel, path: Location) -> None:
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.network.state_dict().items()}
-    write_bytes(path, safetensors.torch.save(weights, Card(model.recipe, model.task).metadata()))
+    card = Card(model.recipe, model.task, model.probe)
+    write_bytes(path, safetensors.torch.save(weights, card.metadata()))
 
 
 def load(path: Location | str, network: str | None = None) -> SavedModel:

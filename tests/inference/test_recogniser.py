@@ -7,7 +7,7 @@ import pytest
 from harness.errors import HarnessError
 from harness.inference import load
 from harness.scores import Scores
-from tests.helpers import clips_of, harness, result_rows
+from tests.helpers import TINY, clips_of, harness, result_rows
 from tests.own_files import csv_table, made_up_clips, stored, write_csv, write_npy, write_pyskl
 
 
@@ -81,3 +81,24 @@ def test_a_damaged_model_is_named(output, store, tmp_path):
     whole = (output / result_rows(output)[0]["weights"]).read_bytes()
     (tmp_path / "model.safetensors").write_bytes(whole[:-100])
     assert "model.safetensors is damaged" in harness("evaluate", tmp_path, store.folder).stderr
+
+
+def test_a_study_file_never_stands_for_another_study_in_its_output(output, store, tested, tmp_path):
+    own = json.loads((output.parent / "study.yaml").read_text())
+    other = tmp_path / "other.yaml"
+    other.write_text(json.dumps(own | {"recipe": TINY}))
+    source = write_npy(tmp_path / "raw", dict(list(tested.items())[:1]))
+    assert harness("predict", output.parent / "study.yaml", source).exit_code == 0
+    for command, argument in [("predict", source), ("evaluate", store.folder), ("export", tmp_path / "a.onnx")]:
+        result = harness(command, other, argument)
+        assert result.exit_code == 1
+        assert "has no results" in result.stderr
+
+
+@pytest.mark.parametrize(("device", "works"), [("auto", True), ("cpu", True), ("cuda:99", False), ("gpu", False)])
+def test_the_device_is_obeyed_or_refused(output, store, tested, tmp_path, device, works):
+    source = write_npy(tmp_path, dict(list(tested.items())[:1]))
+    for command, argument in [("predict", source), ("evaluate", store.folder)]:
+        result = harness(command, output, argument, "--device", device)
+        assert (result.exit_code == 0) == works
+        assert (f"The device '{device}' cannot be used" in result.stderr) != works
