@@ -1,6 +1,7 @@
 """A clip as an animated GIF: 2D data as it is, and 3D data from the front and from the side."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,6 +13,14 @@ PANEL, MARGIN, CAPTION = 420, 20, 30  # pixels
 MOST_FRAMES = 300  # a longer clip is thinned
 # Background, text, then for each person the right side and trunk, and a lighter left side.
 COLOURS = ["#ffffff", "#333333", "#0b5394", "#6fa8dc", "#b45f06", "#f6b26b", "#38761d", "#93c47d", "#741b47", "#c27ba0"]
+PALETTE = bytes.fromhex("".join(COLOURS).replace("#", ""))
+
+
+def is_animation(path: Path) -> bool:
+    """Say whether `animate` made this file, which its palette shows."""
+    with path.open("rb") as file:
+        header = file.read(13)
+        return header.startswith(b"GIF") and file.read(len(PALETTE)) == PALETTE
 
 
 def animate(points: Points, layout: Layout, planar: bool, title: str, fps: float) -> bytes:
@@ -25,7 +34,7 @@ def animate(points: Points, layout: Layout, planar: bool, title: str, fps: float
     step = -(-frames // MOST_FRAMES)
     for frame in range(0, frames, step):
         image = Image.new("P", (PANEL * len(across), PANEL + CAPTION))
-        image.putpalette(bytes.fromhex("".join(COLOURS).replace("#", "")))
+        image.putpalette(PALETTE)
         draw = ImageDraw.Draw(image)
         draw.text((MARGIN, 8), f"{frame + 1}/{frames}   {title}", 1, font)
         for view, person in np.ndindex(len(across), len(points)):

@@ -17,6 +17,10 @@ class BadRecipe(HarnessError):
     """A training that cannot succeed with its settings."""
 
 
+class DiskFull(HarnessError):
+    """A file that was not written for lack of space."""
+
+
 class Unreachable(HarnessError):
     """Storage that does not answer now, and may later."""
 

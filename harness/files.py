@@ -6,15 +6,20 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
+from filelock import FileLock
 from pydantic import PlainSerializer, PlainValidator
 
 from harness.bucket import SCHEME, BucketPath
-from harness.errors import HarnessError
+from harness.errors import DiskFull, HarnessError
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+TEMPORARY_MARK = ".harness-temporary"  # marks a temporary folder as ours
+TEMPORARY_LOCK = ".harness-lock"  # is held while that folder is in use
 
 
 def location(given: Any) -> Path | BucketPath:
@@ -41,20 +46,28 @@ Location = Annotated[Path | BucketPath, PlainValidator(location), PlainSerialize
 @contextmanager
 def atomic(path: Location) -> Iterator[Path]:
     """Yield a hidden local path to write to, which replaces `path` only if the block succeeds."""
-    folder = path.parent if isinstance(path, Path) else Path(tempfile.gettempdir())
-    partial = folder / f".{path.name}.{uuid.uuid4().hex[:8]}.partial"
-    with _naming_a_full_disk(path, folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    name = f".{path.name}.{uuid.uuid4().hex[:8]}.partial"
+    if isinstance(path, BucketPath):
+        with _naming_a_full_disk(path, Path(tempfile.gettempdir())), temporary_folder("upload-") as folder:
+            yield folder / name
+            path.upload(folder / name)
+        return
+
+    partial = path.parent / name
+    with _naming_a_full_disk(path, path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
-            if isinstance(path, BucketPath):
-                path.upload(partial)
-            else:
-                with partial.open("rb+") as file:
-                    os.fsync(file.fileno())
-                partial.replace(path)
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def is_partial(name: str) -> bool:
+    """Say whether this is the name of one of the hidden files of `atomic`."""
+    return re.fullmatch(r"\..+\.[0-9a-f]{8}\.partial", name) is not None
 
 
 @contextmanager
@@ -62,9 +75,9 @@ def _naming_a_full_disk(path: Location, folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in DISK_FULL:
             raise
-        raise HarnessError(
+        raise DiskFull(
             f"The disk of {folder} is full, so {path.name} was not written. What was there is intact. "
             "Free some space, and run the same command again."
         ) from None
@@ -123,6 +136,26 @@ def remove_tree(folder: Location) -> None:
             shutil.rmtree(folder)
 
 
+def remove_files(folder: Location, names: Iterable[str]) -> None:
+    """Remove these files from a folder, and then the folder itself if that leaves it empty."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+    if isinstance(folder, Path):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def move_file(source: Location, target: Location) -> None:
+    """Move a file between two paths on disks, or between two in buckets."""
+    if isinstance(source, BucketPath) and isinstance(target, BucketPath):
+        source.copy_to(target)
+        source.unlink()
+    else:
+        assert isinstance(source, Path) and isinstance(target, Path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target)
+
+
 def move_folder(source: Location, target: Location, marker: str) -> None:
     """A bucket cannot rename. There, a folder with its `marker` is whole, and at any moment one of the two has it."""
     if isinstance(source, BucketPath) and isinstance(target, BucketPath):
@@ -138,5 +171,26 @@ def move_folder(source: Location, target: Location, marker: str) -> None:
 
 def remove_partials(folder: Location) -> None:
     """Delete what killed writers left behind. The caller must be the folder's only writer."""
-    for partial in folder.glob(".*.partial") if isinstance(folder, Path) else ():
-        partial.unlink(missing_ok=True)
+    if isinstance(folder, BucketPath):
+        return
+    for path in folder.glob(".*.partial"):
+        if is_partial(path.name):
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def temporary_folder(prefix: str, parent: str | None = None) -> Iterator[Path]:
+    """Yield a private folder that is deleted afterwards. If its process is killed, the next such call deletes it."""
+    _remove_abandoned(Path(parent or tempfile.gettempdir()), prefix)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with FileLock(folder / TEMPORARY_LOCK):
+            (folder / TEMPORARY_MARK).touch()  # only now, so that a living folder never has it without the lock
+            yield folder
+
+
+def _remove_abandoned(parent: Path, prefix: str) -> None:
+    for mark in parent.glob(f"{prefix}*/{TEMPORARY_MARK}"):
+        # An error means that the folder is in use, is another user's, or has just gone.
+        with suppress(OSError), FileLock(mark.parent / TEMPORARY_LOCK, blocking=False):
+            shutil.rmtree(mark.parent)

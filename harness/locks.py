@@ -2,6 +2,7 @@
 
 import _thread
 import logging
+import re
 import shutil
 import signal
 import time
@@ -107,9 +108,10 @@ def _outlast_others(folder: BucketPath, me: str) -> None:
 
 
 def _claims(folder: BucketPath) -> dict[str, float]:
-    """When each writer was last heard of."""
+    """Find when each writer was last heard of."""
     files = (folder / LOCK).listing()
-    return {name: max(at, files.get(f"{name}.beat", 0)) for name, at in files.items() if not name.endswith(".beat")}
+    writers = [name for name in files if re.fullmatch(r"[0-9a-f]{32}", name)]
+    return {writer: max(files[writer], files.get(f"{writer}.beat", 0)) for writer in writers}
 
 
 def _withdraw(folder: BucketPath, writer: str) -> None:

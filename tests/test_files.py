@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from harness.bucket import BucketPath
 from harness.errors import HarnessError
-from harness.files import atomic, location, require_replaceable
+from harness.files import atomic, files_in, location, remove_partials, require_replaceable, temporary_folder
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -51,3 +53,34 @@ def test_a_location_survives_being_written_down(text, start):
     except ValueError:
         return
     assert location(str(found)) == found
+
+
+def test_only_our_own_partial_files_are_removed(tmp_path):
+    for name in (".model.safetensors.0123abcd.partial", ".thesis.partial", ".download.mp4.partial"):
+        (tmp_path / name).touch()
+    remove_partials(tmp_path)
+    assert files_in(tmp_path) == [".download.mp4.partial", ".thesis.partial"]
+
+
+HOLD_A_FOLDER = """
+import sys
+from harness.files import temporary_folder
+
+with temporary_folder("ray-", sys.argv[1]) as folder:
+    print(folder, flush=True)
+    input()
+"""
+
+
+def test_a_temporary_folder_is_removed_once_its_process_is_dead(tmp_path):
+    (tmp_path / "ray-of-another-program").mkdir()
+    command = [sys.executable, "-c", HOLD_A_FOLDER, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        held = Path(holder.stdout.readline().strip())
+        with temporary_folder("ray-", str(tmp_path)):
+            assert held.parent == tmp_path and held.exists()
+        holder.kill()
+    assert held.exists()
+    with temporary_folder("ray-", str(tmp_path)):
+        assert not held.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["ray-of-another-program"]

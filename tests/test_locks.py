@@ -65,10 +65,11 @@ def test_writers_that_come_together_never_overlap(folder):
 
 @pytest.mark.parametrize("age", [1.5, 3600])
 def test_a_dead_writers_claim_is_cleared(objects, age):
-    objects.update(dict.fromkeys(["b/out/.lock/dead", "b/out/.lock/dead.beat"], time.time() - age))
+    claim = "b/out/.lock/" + "dead" * 8
+    objects.update(dict.fromkeys([claim, f"{claim}.beat", "b/out/.lock/notes.txt"], time.time() - age))
     with sole_writer(BucketPath("b/out")):
-        assert not any("dead" in key for key in objects.copy())
-    assert objects == {}
+        assert not any(claim in key for key in objects.copy())
+    assert list(objects) == ["b/out/.lock/notes.txt"]
 
 
 def test_a_writer_that_was_taken_for_dead_stops(objects):

@@ -98,14 +98,18 @@ def show(
 ) -> None:
     """Animate a clip, as a GIF."""
     with plain_errors():
-        from harness.animation import animate
+        from harness.animation import animate, is_animation
         from harness.cli.stores import find_row
         from harness.data.store import Store
-        from harness.files import write_bytes
+        from harness.files import require_replaceable, write_bytes
 
         opened = Store(parse_location(store))
         rows = find_row(opened, clip)
         [id], [action], [points] = opened.column("id")[rows], opened.column("action")[rows], opened.clips(rows)
         out = require_suffix(out or Path(re.sub(r"[^\w-]+", "_", id)[:100] + ".gif"), ".gif")
+        require_replaceable(out, "an animation from harness show", is_animation)
         write_bytes(out, animate(points, opened.manifest.layout, opened.manifest.planar, f"{id}: {action}", fps))
-        print_json({"id": id, "label": action, "file": str(out)}) if as_json else stdout.print(str(out), soft_wrap=True)
+        if as_json:
+            print_json({"id": id, "label": action, "file": str(out)})
+        else:
+            stdout.print(str(out), soft_wrap=True)

@@ -1,20 +1,37 @@
-"""A store, fetched and decoded once on each machine into files that every trial there memory-maps."""
+"""A store, fetched and decoded once on each machine into files that every trial there memory-maps.
 
+Each entry of the cache is a folder named after a store's fingerprint. Decoding and pruning happen under one lock for
+the whole cache. A mapping of an entry holds a shared lock on its coordinates, which keeps it from being pruned.
+"""
+
+import fcntl
 import json
 import logging
+import os
+import re
+import shutil
+import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
 from harness.data.store import FILE, Store
-from harness.errors import HarnessError
-from harness.files import Location, atomic, remove_partials, write_text
+from harness.errors import DiskFull, HarnessError
+from harness.files import DISK_FULL, Location, atomic, is_partial, remove_partials, write_text
 from harness.machine import cache_folder
 from harness.readers.base import Points
 
-POINTS, CHECKSUMS = "points.f32", "checksums.json"
+POINTS = "points.f32"
+CHECKSUMS = "checksums.json"  # written last
+LOCK = "lock"
+
+MOST_UNUSED_DAYS = 30
+MOST_BYTES = 20 * 2**30  # unless running trials need more
+SPARE_BYTES = 2**30  # of the disk, which pruning tries to leave for other files
 
 log = logging.getLogger(__name__)
 
@@ -24,37 +41,53 @@ class Decoded(Store):
 
     def __init__(self, source: Location, fingerprint: str) -> None:
         folder = cache_folder() / fingerprint
-        if not _is_sound(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "lock"):
-                if not _is_sound(folder):
-                    _decode(Store(source), fingerprint, folder)
+        points = _map_if_sound(folder)
+        if points is None:
+            points = _decode_once(source, fingerprint, folder)
         super().__init__(folder)
-        # Copy-on-write because torch refuses read-only arrays. Nothing writes, so every page stays shared.
-        mapped = np.asarray(np.memmap(folder / POINTS, np.float32, "c"))
         # (poses, joints, channels): every frame of every body of every clip, in row order
-        self.poses: Points = mapped.reshape(-1, len(self.manifest.layout.joints), self.manifest.channels)
+        self.poses: Points = points.reshape(-1, len(self.manifest.layout.joints), self.manifest.channels)
+
+        # Pruning can wait if another process has the lock, and a read-only cache is still of use.
+        with suppress(OSError):
+            os.utime(folder)  # the time of its last use
+            with FileLock(cache_folder() / LOCK, blocking=False):
+                _remove_stale()
 
 
-def _decode(store: Store, fingerprint: str, folder: Path) -> None:
-    if store.manifest.fingerprint != fingerprint:
-        raise HarnessError(f"{store.folder} has changed since the launch. Launch again.")
-    if (folder / CHECKSUMS).exists():
-        log.warning(f"The cache {folder} is damaged, so it is decoded again.")
-        (folder / CHECKSUMS).unlink()
-    remove_partials(folder)
-    with atomic(folder / POINTS) as partial, partial.open("wb") as file:
-        file.writelines(points.data for points in store.points())
-    with atomic(folder / FILE) as partial:
-        store.write_index(partial)
-    write_text(folder / CHECKSUMS, _checksums(folder))
-
-
-def _is_sound(folder: Path) -> bool:
+@contextmanager
+def naming_a_full_cache() -> Iterator[None]:
+    """Turn a lack of space for the cache into an error that says what to do."""
     try:
-        return (folder / CHECKSUMS).read_bytes() == _checksums(folder).encode()
-    except FileNotFoundError:
-        return False
+        yield
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        raise _full_cache() from None
+
+
+def _full_cache() -> DiskFull:
+    return DiskFull(
+        f"The disk of the cache, {cache_folder()}, is full. Free some space there, or set HARNESS_CACHE to a folder "
+        "on a larger disk, and run the same command again."
+    )
+
+
+def _map(folder: Path) -> Points:
+    with (folder / POINTS).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)  # the mapping keeps the file open, and so locked
+        # Copy-on-write because torch refuses read-only arrays. Nothing writes, so every page stays shared.
+        return np.asarray(np.memmap(file, np.float32, "c"))
+
+
+def _map_if_sound(folder: Path) -> Points | None:
+    """Map an entry, unless it is missing or damaged. It is mapped first, so that it is not pruned once verified."""
+    try:
+        points = _map(folder)
+        is_sound = (folder / CHECKSUMS).read_bytes() == _checksums(folder).encode()
+    except (FileNotFoundError, ValueError):  # NumPy refuses a file that is empty, or cut inside a number
+        return None
+    return points if is_sound else None
 
 
 def _checksums(folder: Path) -> str:
@@ -64,3 +97,87 @@ def _checksums(folder: Path) -> str:
             while block := file.read(2**20):
                 sums[name] = zlib.crc32(block, sums[name])
     return json.dumps(sums)
+
+
+def _decode_once(source: Location, fingerprint: str, folder: Path) -> Points:
+    """Decode and map a store, unless another process decodes it first."""
+    with naming_a_full_cache(), FileLock(cache_folder() / LOCK):
+        points = _map_if_sound(folder)
+        if points is not None:
+            return points
+        store = Store(source)
+        if store.manifest.fingerprint != fingerprint:
+            raise HarnessError(f"{store.folder} has changed since the launch. Launch again.")
+        if (folder / CHECKSUMS).exists():
+            log.warning(f"The cache {folder} is damaged, so it is decoded again.")
+            (folder / CHECKSUMS).unlink()
+        remove_partials(folder)
+        _remove_stale()
+        _make_room(_decoded_bytes(store))
+        try:
+            _write_entry(store, folder)
+        except DiskFull:
+            raise _full_cache() from None
+        return _map(folder)
+
+
+def _write_entry(store: Store, folder: Path) -> None:
+    with atomic(folder / POINTS) as partial, partial.open("wb") as file:
+        file.writelines(points.data for points in store.points())
+    with atomic(folder / FILE) as partial:
+        store.write_index(partial)
+    write_text(folder / CHECKSUMS, _checksums(folder))
+
+
+def _decoded_bytes(store: Store) -> int:
+    poses = int(np.sum(store.column("bodies").astype(np.int64) * store.column("frames")))
+    return poses * len(store.manifest.layout.joints) * store.manifest.channels * 4
+
+
+def _entries() -> list[Path]:
+    """List the cache's entries, the longest unused first. Any other folder there is left out."""
+    entries = []
+    for folder in cache_folder().iterdir():
+        if not re.fullmatch(r"[0-9a-f]{16}", folder.name) or folder.is_symlink() or not os.access(folder, os.W_OK):
+            continue
+        if not folder.is_dir():
+            continue
+        names = {path.name for path in folder.iterdir() if not is_partial(path.name)}
+        is_store = FILE in names and POINTS not in names
+        if names <= {POINTS, FILE, CHECKSUMS, LOCK} and not is_store:
+            entries.append(folder)
+    return sorted(entries, key=lambda folder: folder.stat().st_mtime)
+
+
+def _remove_stale() -> None:
+    """Remove the entries that have long been unused, and those whose decoding was cut off."""
+    for folder in _entries():
+        unused_days = (time.time() - folder.stat().st_mtime) / 86400
+        if unused_days > MOST_UNUSED_DAYS or not (folder / CHECKSUMS).exists():
+            _remove_unless_mapped(folder)
+
+
+def _make_room(needed: int) -> None:
+    """Remove the longest unused entries until `needed` more bytes fit in the cache and on its disk."""
+    sizes = {folder: sum(path.stat().st_size for path in folder.iterdir()) for folder in _entries()}
+    total = sum(sizes.values())
+    for folder, size in sizes.items():
+        free = shutil.disk_usage(cache_folder()).free
+        if total + needed <= MOST_BYTES and needed + SPARE_BYTES <= free:
+            return
+        if _remove_unless_mapped(folder):
+            total -= size
+
+
+def _remove_unless_mapped(folder: Path) -> bool:
+    """Remove an entry that no process uses, and say whether it did."""
+    if (folder / POINTS).exists():
+        try:
+            with (folder / POINTS).open("rb+") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                (folder / CHECKSUMS).unlink(missing_ok=True)  # whoever maps it from now on finds it unsound
+                (folder / FILE).unlink(missing_ok=True)
+        except (BlockingIOError, PermissionError):
+            return False
+    shutil.rmtree(folder, ignore_errors=True)
+    return True

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,7 @@ class Manifest(BaseModel):
     layout: Layout
     classes: tuple[str, ...]
     splits: dict[str, tuple[int, int] | None]  # with the benchmark's standard train and test counts
+    split_methods: dict[str, Literal["given", "subject", "class"]] = {}  # how each split of users' own data was made
     channels: int = 3
     planar: bool = False  # x, y and confidence, in place of x, y and z
     span: float | None = None  # of a typical pose

@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from typing import TypeVar
 
 from harness.machine import usable_cores
 from harness.readers.base import Reader
@@ -17,8 +16,6 @@ from harness.readers.parts import Part
 CHUNK_PARTS, CHUNK_BYTES = 64, 16 * 2**20
 BYTES_PER_WORKER = 128 * 2**20  # less is read sooner than a process starts
 BYTES_PER_PART = 2**16  # what opening or generating one costs, as if read
-
-T = TypeVar("T")
 
 
 def read_all[T](read: Callable[[Reader, list[Part]], T], reader: Reader) -> Generator[tuple[int, T], None, None]:

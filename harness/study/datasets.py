@@ -22,12 +22,13 @@ class Located:
     store: Store | None = None
     source: Source | None = None
     reader: Reader | None = None
+    output: Location | None = None  # the study's, if the store is its own and not one that it names
 
     def prepared(self) -> Store:
         if self.store:
             return self.store
         assert self.source is not None
-        return prepare(self.source, self.folder, self.reader)
+        return prepare(self.source, self.folder, self.reader, self.output)
 
 
 def locate_all(study: Study, names: Sequence[str]) -> dict[str, Located]:
@@ -38,14 +39,16 @@ def locate_all(study: Study, names: Sequence[str]) -> dict[str, Located]:
         except MissingDataset as error:
             errors.append(error)
     if errors:
-        only = shlex.quote(f"only=[{','.join(found)}]")
-        part = f"\nTo run the part that you have data for, add: {only}"
-        raise MissingDataset(f"{errors[0]}{part * bool(found)}")
+        message = str(errors[0])
+        if found:
+            only = shlex.quote(f"only=[{','.join(found)}]")
+            message += f"\nTo run the part that you have data for, add: {only}"
+        raise MissingDataset(message)
     return found
 
 
 def locate(study: Study, name: str) -> Located:
-    """Writes nothing."""
+    """Find a dataset's store, or the source to make it from. This writes nothing."""
     dataset = study.datasets[name]
     folder = dataset.store or study.output / "data" / f"{quote(name, safe='')}.store"
     store = Store(folder) if (folder / FILE).is_file() else None
@@ -56,7 +59,7 @@ def locate(study: Study, name: str) -> Located:
     source = Source(source=dataset.source or "default", **dataset.model_dump(exclude={"store", "source"}))
     origin = store.manifest.origin if store else None
     made = f"datasets.{name}: {folder} was prepared from {origin.source} as {origin.format}" if origin else ""
-    same_source = origin is not None and source.is_origin_of(origin)
+    same_source = store is not None and source.is_origin_of(store)
     try:
         reader = source.open()
     except MissingDataset as error:
@@ -68,4 +71,6 @@ def locate(study: Study, name: str) -> Located:
         raise MissingDataset(f"datasets.{name}: {error}{other or elsewhere}") from None
     if origin and dataset.store and not same_source:
         raise HarnessError(f"{made}, not from {source.location}. To use it, give `store` alone; or name another store.")
-    return Located(folder, store if store and source.is_prepared(reader, store) else None, source, reader)
+    if store and source.is_prepared(reader, store):
+        return Located(folder, store, source, reader)
+    return Located(folder, None, source, reader, output=None if dataset.store else study.output)

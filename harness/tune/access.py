@@ -1,5 +1,6 @@
 """The check that a node has the launch's code and sees its storage, and not a private folder of the same name."""
 
+import re
 import socket
 import uuid
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from harness.background import at_exit
 from harness.data.store import FILE
 from harness.errors import HarnessError
-from harness.files import Location, remove_tree, write_text
+from harness.files import Location, files_in, remove_files, write_text
 from harness.fingerprints import code_fingerprint
 
 FOLDER = ".launch"
@@ -37,7 +38,7 @@ class Access:
             if not (store / FILE).is_file():
                 raise HarnessError(f"{node} cannot see the store {store}. {REMEDY}")
         try:
-            write_text(self.output / FOLDER / socket.gethostname(), "")
+            write_text(self.output / FOLDER / f"{self.token}.{socket.gethostname()}", "")
         except OSError as error:
             raise HarnessError(f"{node} cannot write to {self.output}: {error.strerror}.") from None
 
@@ -46,7 +47,12 @@ class Access:
 def offering(output: Location) -> Iterator[Access]:
     """Leave a token in the output for the nodes to find. The caller must be its only writer."""
     access = Access(output)
-    remove_tree(output / FOLDER)
-    with at_exit(lambda: remove_tree(output / FOLDER)):
+    _remove_tokens(output / FOLDER)
+    with at_exit(lambda: _remove_tokens(output / FOLDER)):
         write_text(output / FOLDER / access.token, "")
         yield access
+
+
+def _remove_tokens(folder: Location) -> None:
+    """Remove what launches and their nodes wrote in the folder, and nothing else."""
+    remove_files(folder, [name for name in files_in(folder) if re.fullmatch(r"[0-9a-f]{32}(\.[^/]+)?", name)])

@@ -12,8 +12,8 @@ import site
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
+from harness.files import temporary_folder
 from harness.study.resources import Machine
 from harness.terminal import say
 
@@ -35,17 +35,14 @@ LONGEST_TEMP_FOLDER = 25  # Ray's sockets lie below it, and a socket's path has 
 @contextmanager
 def local_ray(machine: Machine, dashboard: bool = False) -> Iterator[None]:
     short = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_FOLDER else "/tmp"
-    with (
-        tempfile.TemporaryDirectory(prefix="ray-", dir=short, ignore_cleanup_errors=True) as home,
-        environment(ENVIRONMENT | TRIAL_ENVIRONMENT),
-    ):
+    with temporary_folder("ray-", short) as home, environment(ENVIRONMENT | TRIAL_ENVIRONMENT):
         # Ray skips the metadata query only if it finds this file in HOME.
-        Path(home, "ray_bootstrap_config.yaml").touch()
-        token = Path(home, ".ray", "auth_token")  # Ray would make one too, and announce it
+        (home / "ray_bootstrap_config.yaml").touch()
+        token = home / ".ray" / "auth_token"  # Ray would make one too, and announce it
         token.parent.mkdir(mode=0o700)
         token.touch(mode=0o600)
         token.write_text(secrets.token_hex())
-        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}), keeping_sigterm():
+        with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), keeping_sigterm():
             import ray
 
             started = ray.init(
@@ -57,7 +54,7 @@ def local_ray(machine: Machine, dashboard: bool = False) -> Iterator[None]:
                 object_store_memory=OBJECT_STORE_BYTES,
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
-                _temp_dir=home,
+                _temp_dir=str(home),
             )
         try:
             if dashboard:

@@ -1,12 +1,19 @@
+import os
 import shutil
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
 
+from harness.data import cache
 from harness.data.cache import Decoded
+from harness.data.prepare import Source, prepare
 from harness.errors import HarnessError
+from harness.files import write_text
 from harness.machine import cache_folder
-from tests.helpers import decoded
+from tests.helpers import decoded, write_ntu
 
 
 @pytest.fixture(autouse=True)
@@ -38,3 +45,101 @@ def test_a_damaged_cache_is_rebuilt(store, caplog, file, damage):
 def test_a_store_that_has_changed_since_the_launch_is_refused(store):
     with pytest.raises(HarnessError, match="has changed"):
         Decoded(store.folder, "another")
+
+
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory):
+    """Three small ones of the same size."""
+    made = []
+    for seed in range(3):
+        raw = tmp_path_factory.mktemp("raw")
+        write_ntu(raw, "S001C001P001R001A001", seed=seed)
+        made.append(prepare(Source("ntu60", str(raw)), tmp_path_factory.mktemp("small")))
+    return made
+
+
+def entry(store):
+    return cache_folder() / store.manifest.fingerprint
+
+
+def last_used(folder, days_ago):
+    then = time.time() - days_ago * 86400
+    os.utime(folder, (then, then))
+
+
+def cached(stores):
+    return [entry(store).exists() for store in stores]
+
+
+def test_an_entry_goes_after_a_month_without_use(stores):
+    for store in stores:
+        decoded(store)
+    for store, days in zip(stores, [31, 29, 31], strict=True):
+        last_used(entry(store), days)
+    decoded(stores[2])
+    assert cached(stores) == [False, True, True]
+
+
+@pytest.mark.parametrize("limit", ["MOST_BYTES", "SPARE_BYTES"])
+def test_an_entry_stays_for_as_long_as_it_is_mapped(stores, monkeypatch, limit):
+    poses = decoded(stores[0]).poses
+    last_used(entry(stores[0]), 100)
+    monkeypatch.setattr(cache, limit, {"MOST_BYTES": 0, "SPARE_BYTES": 2**60}[limit])
+    decoded(stores[1])
+    decoded(stores[2])
+    assert cached(stores) == [True, False, True]
+    del poses
+    decoded(stores[1])
+    assert cached(stores) == [False, True, False]
+
+
+def test_the_longest_unused_entry_makes_room(stores, monkeypatch):
+    decoded(stores[0])
+    decoded(stores[1])
+    last_used(entry(stores[1]), 1)
+    monkeypatch.setattr(cache, "MOST_BYTES", 2 * sum(path.stat().st_size for path in entry(stores[0]).iterdir()))
+    decoded(stores[2])
+    assert cached(stores) == [True, False, True]
+
+
+def test_pruning_takes_a_killed_decoding_and_nothing_but_entries(stores, monkeypatch):
+    killed = "a" * 16 + "/.points.f32.0123abcd.partial"
+    others = ["kernels/points.f32", "gpu/checksums.json", "b" * 16 + "/notes.txt", "c" * 16 + "/clips.parquet"]
+    for name in [killed, *others]:
+        write_text(cache_folder() / name, "")
+        last_used((cache_folder() / name).parent, 0 if name == killed else 100)
+    monkeypatch.setattr(cache, "MOST_BYTES", 0)
+    decoded(stores[0])
+    assert not (cache_folder() / killed).parent.exists()
+    assert all((cache_folder() / name).exists() for name in others)
+
+
+FILL_THE_CACHE = """
+import sys
+from pathlib import Path
+
+from harness.data.cache import Decoded
+from harness.data.prepare import Source, prepare
+from harness.errors import HarnessError
+
+source = Source("npy", "raw", layout="ntu", third="z")
+for step in (lambda: Decoded(Path(sys.argv[1]), sys.argv[2]), lambda: prepare(source, Path("new"))):
+    try:
+        step()
+    except HarnessError as error:
+        print(error)
+"""
+
+
+def test_a_full_disk_under_the_cache_is_named_with_its_remedy(store, tmp_path, require):
+    private = ["unshare", "--mount", "--map-root-user"]
+    require(shutil.which("unshare") and subprocess.run([*private, "true"]).returncode == 0, "needs mount namespaces")
+    for number in range(6):
+        (tmp_path / f"raw/class{number % 2}").mkdir(parents=True, exist_ok=True)
+        points = np.random.default_rng(number).normal(size=(100, 25, 3))
+        np.save(tmp_path / f"raw/class{number % 2}/clip{number}.npy", points)
+    script = 'mkdir cache; mount -t tmpfs -o size=16k none cache; exec "$@"'
+    python = [sys.executable, "-c", FILL_THE_CACHE, store.folder, store.manifest.fingerprint]
+    done = subprocess.run([*private, "sh", "-ec", script, "--", *python], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.count(f"{cache_folder()}, is full") == 2, done.stderr
+    assert done.stdout.count("set HARNESS_CACHE") == 2

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -101,6 +104,28 @@ def test_a_store_from_a_later_release_is_refused(raw, monkeypatch):
 def test_a_store_of_another_format_is_not_replaced(raw):
     with pytest.raises(HarnessError, match="is a store of ntu60 data"):
         prepare(Source("synthetic", "default"), run(raw).folder)
+
+
+def test_a_store_of_another_source_is_not_replaced(raw, tmp_path):
+    before = (run(raw).folder / FILE).read_bytes()
+    write_ntu(tmp_path / "other", "S001C001P001R001A001")
+    with pytest.raises(HarnessError, match=f"is a store of ntu60 data from {raw}"):
+        run(tmp_path / "other")
+    assert (tmp_path / "store" / FILE).read_bytes() == before
+
+
+def test_the_same_relative_path_in_another_project_is_another_source(tmp_path, monkeypatch):
+    source = Source("ntu60", "raw")
+    write_ntu(tmp_path / "first/raw", "S001C001P001R001A001")
+    monkeypatch.chdir(tmp_path / "first")
+    prepare(source, tmp_path / "shared")
+    prepare(source, Path("own"))
+
+    monkeypatch.chdir(shutil.copytree(tmp_path / "first", tmp_path / "second"))
+    write_ntu(tmp_path / "second/raw", "S001C001P001R001A002")
+    assert len(prepare(source, Path("own")).index) == 2
+    with pytest.raises(HarnessError, match="is a store of"):
+        prepare(source, tmp_path / "shared")
 
 
 def test_a_list_that_excludes_nothing_is_pointed_out(raw, capsys):

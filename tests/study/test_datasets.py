@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from harness.data.store import Store
 from harness.errors import HarnessError
 from harness.study.datasets import locate
 from harness.study.spec import load_study
@@ -39,3 +40,13 @@ def test_a_project_may_move_without_its_raw_files(tmp_path, monkeypatch):
     (tmp_path / "here/raw/S001C001P001R001A001.skeleton").unlink()
     monkeypatch.chdir((tmp_path / "here").rename(tmp_path / "there"))
     assert len(locate(load_study(study), "toy").store.index) == 1
+
+
+def test_a_study_that_changes_its_source_keeps_the_earlier_store(tmp_path):
+    write_ntu(tmp_path / "raw", "S001C001P001R001A001")
+    write_ntu(tmp_path / "other", "S001C001P001R001A002")
+    first = find(tmp_path, "raw").prepared().manifest
+    shutil.rmtree(tmp_path / "raw")
+    assert find(tmp_path, "other").prepared().column("id").tolist() == ["S001C001P001R001A002"]
+    [kept] = (tmp_path / "out/replaced").iterdir()
+    assert Store(kept).manifest == first
