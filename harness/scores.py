@@ -1,5 +1,6 @@
 """Scores: a model's class probabilities for a set of clips, and their Parquet file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,6 +31,11 @@ class Scores:
     def sorted_by_id(self) -> Self:
         order = np.argsort(self.ids)
         return type(self)(self.ids[order], self.labels[order], self.probabilities[order])
+
+    def without(self, ids: Sequence[str]) -> Self:
+        """The scores of all other clips."""
+        kept = ~np.isin(self.ids, ids)
+        return type(self)(self.ids[kept], self.labels[kept], self.probabilities[kept])
 
     def save(self, path: Location, written_by: str = "") -> None:
         """Write a Parquet file. `written_by` names the command that may replace it later."""

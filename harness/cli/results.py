@@ -34,14 +34,17 @@ def show_results(findings: Findings, output: Location, as_json: bool, trained: i
 
 def _show_experiment(own: list[Group]) -> None:
     keys = varied(own)
-    rows = [
-        (
-            *([str(g.settings[key]) for key in keys] or [g.network]),
-            *shown(g.top1()),
-            shown(g.mean_class())[0],
-            g.size,
-        )
-        for g in own
-    ]
-    header = (*(keys or ["model"]), "Top-1", "95% interval", "Mean class", "Runs")
+    has_copies = any(group.top1_without_copies() for group in own)
+    header = [*(keys or ["model"]), "Top-1", "95% interval"]
+    if has_copies:
+        header.append("Without copies")
+    header += ["Mean class", "Runs"]
+    rows = []
+    for group in own:
+        row = [str(group.settings[key]) for key in keys] or [group.network]
+        row += shown(group.top1())
+        if has_copies:
+            row.append(shown(group.top1_without_copies())[0])
+        row += [shown(group.mean_class())[0], group.size]
+        rows.append(row)
     print_table(f"{own[0].cell.experiment}, on {own[0].benchmark}", header, rows, labels=len(keys) or 1)

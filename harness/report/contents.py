@@ -3,16 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from harness.report import classes, learning, roles
+from harness.report import learning, roles
 from harness.report.choices import choices
+from harness.report.classes import class_blocks
 from harness.report.document import Block, Bullets, Figure, Heading, Paragraph, Table
 from harness.report.experiments import experiment
 from harness.report.findings import Findings
 from harness.report.groups import Group, groups, sorted_out
 from harness.report.model_tables import model_tables
-from harness.report.notes import HOW_TO_READ, REPORTED, notes, stamps
+from harness.report.notes import HOW_TO_READ, REPORTED, WITHOUT_COPIES, notes, stamps
 from harness.report.provenance import provenance
 from harness.report.rows import score_files
+from harness.report.splits import split_descriptions
 
 
 def contents(findings: Findings) -> Iterator[Block]:
@@ -22,8 +24,9 @@ def contents(findings: Findings) -> Iterator[Block]:
     sections: dict[str, Iterable[Block]] = {
         "Notes": [Bullets(remarks)] if (remarks := list(notes(findings))) else [],
         "Failed": [Bullets(failures)] if failures else [],
+        "How the data was split": [Bullets(list(split_descriptions(findings)))],
         "Results": _results(findings, found),
-        "Classes": (block for own in benchmarks for block in _classes(findings, own)),
+        "Classes": (block for own in benchmarks for block in class_blocks(findings.study, own)),
         "Learning": learning.curves(found),
         "MJA and MCR": (block for own in benchmarks for block in _motion(findings, own)),
         "What was chosen, and where": choices(findings),
@@ -33,7 +36,8 @@ def contents(findings: Findings) -> Iterator[Block]:
     taken: set[str] = set()
     for title, section in sections.items():
         for at, block in enumerate(section):
-            yield from [Heading(title)] * (at == 0)
+            if at == 0:
+                yield Heading(title)
             if isinstance(block, Table | Figure):
                 block.name = _file_name(block.name, taken)
             yield block
@@ -59,18 +63,16 @@ def _results(findings: Findings, found: list[Group]) -> Iterator[Block]:
         adds_nothing = set(files) <= compared and len(set(files)) == len(files)
         if files and (not adds_nothing or own[0].cell.experiment.startswith("ablation")):
             numbered += experiment(findings, own, found)
-    quotes = any(isinstance(block, Table) and "Paper reports" in block.header for _, block in numbered)
-    guide = [text.format(side=findings.study.evaluate_on) for text in HOW_TO_READ]
-    yield from map(Paragraph, [*guide, *[REPORTED] * quotes] if numbered else [])
+    if not numbered:
+        return
+    for text in HOW_TO_READ:
+        yield Paragraph(text.format(side=findings.study.evaluate_on))
+    columns = {column for _, block in numbered if isinstance(block, Table) for column in block.header}
+    if "Without copies" in columns:
+        yield Paragraph(WITHOUT_COPIES)
+    if "Paper reports" in columns:
+        yield Paragraph(REPORTED)
     yield from (block for _, block in sorted(numbered, key=lambda pair: pair[0]))
-
-
-def _classes(findings: Findings, own: list[Group]) -> Iterator[Block]:
-    ours = roles.main(findings.study, own)
-    base = roles.reference(findings.study, ours, roles.models(findings.study, own))
-    if ours.runs:
-        yield from classes.changes(ours, base if base.runs and base is not ours else None)
-        yield from classes.confusions(ours)
 
 
 def _motion(findings: Findings, own: list[Group]) -> Iterator[Block]:

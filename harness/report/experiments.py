@@ -9,7 +9,7 @@ from harness.report.charts import Series, line_chart
 from harness.report.document import Block, Figure, Table
 from harness.report.findings import Findings
 from harness.report.groups import Group, sorted_out, varied
-from harness.report.rows import TICK, Row, accuracy_rows, on, score_files
+from harness.report.rows import TICK, Quoted, Row, accuracy_rows, on, score_files, too_few_seeds
 from harness.trial import decay_label
 
 UNNUMBERED = 10  # after the paper's last
@@ -26,34 +26,51 @@ COLUMNS = {
 
 
 def experiment(findings: Findings, own: list[Group], everyone: Sequence[Group]) -> Iterator[tuple[int, Block]]:
-    """Each block with its table's number."""
-    name, keys, heaps = own[0].cell.experiment, varied(own), sorted_out(own, lambda group: group.arena)
-    table, title = BY_KEY.get(keys[0], (UNNUMBERED, "")) if len(keys) == 1 else (UNNUMBERED, "")
-    if table == UNNUMBERED and keys and set(keys) <= ABLATED:
-        table, title = 6, "Ablation"
+    """An experiment's table and curve, each with the table's number."""
+    name = own[0].cell.experiment
+    keys = varied(own)
+    heaps = sorted_out(own, lambda group: group.arena)
+    table, title = _papers_table(keys)
     labels: dict[Group, Row] = {}
     for heap in heaps:
         rows = {group: _ablated(findings, group, keys) if table == 6 else _labels(group, keys) for group in heap}
-        base = roles.baseline(findings.study, [group for group in everyone if group.arena == heap[0].arena])
-        if table == UNNUMBERED and base and not roles.baseline(findings.study, heap):
-            labels[base] = dict.fromkeys(rows[heap[0]]) | {next(iter(rows[heap[0]])): base.name}
+        if table == UNNUMBERED and (base := _outside_baseline(findings, heap, everyone)):
+            columns = list(rows[heap[0]])
+            labels[base] = dict.fromkeys(columns) | {columns[0]: base.name}
         labels |= rows
-    caption = " ".join(_caption(findings, own, keys))
+    quoted: Quoted = (lambda _: (None, None)) if table == UNNUMBERED else reported.for_recipe
+    measured = list(accuracy_rows(findings, labels, quoted).values())
+    caption = " ".join([*_caption(findings, own, keys), *too_few_seeds(measured)])
     if table == UNNUMBERED:
-        measured = accuracy_rows(findings, labels, lambda _: (None, None)).values()
         yield table, Table.of(f"experiment-{name}", f"Experiment “{name}”", caption, measured)
         return
-    measured, caption = (
-        accuracy_rows(findings, labels, reported.for_recipe).values(),
-        f"The experiment “{name}”. {caption}",
-    )
+    caption = f"The experiment “{name}”. {caption}"
     yield table, Table.of(f"table{table}-{name}", f"Table {table}. {title}", caption, measured)
     if table in (7, 8):
         panels = [_curve(heap, keys[0]) for heap in heaps if score_files(heap)]
-        yield (
-            table,
-            Figure(f"curve-{name}", title, "Top-1 with its 95% interval. The values are evenly spaced.", panels),
-        )
+        caption = "Top-1 with its 95% interval. The values are evenly spaced."
+        yield table, Figure(f"curve-{name}", title, caption, panels)
+
+
+def _papers_table(keys: Sequence[str]) -> tuple[int, str]:
+    """The number and title of the paper's table that varies these keys."""
+    if len(keys) == 1 and keys[0] in BY_KEY:
+        return BY_KEY[keys[0]]
+    if keys and set(keys) <= ABLATED:
+        return 6, "Ablation"
+    return UNNUMBERED, ""
+
+
+def _outside_baseline(findings: Findings, heap: Sequence[Group], everyone: Sequence[Group]) -> Group | None:
+    """Another experiment's baseline, for rows that have none. It must have no condition that they lack."""
+    if roles.baseline(findings.study, heap):
+        return None
+    suitable = [
+        group
+        for group in everyone
+        if group.arena == heap[0].arena and all(group.conditions.items() <= row.conditions.items() for row in heap)
+    ]
+    return roles.baseline(findings.study, suitable)
 
 
 def _setting(value: object) -> str:
@@ -65,20 +82,34 @@ def _labels(group: Group, keys: Sequence[str]) -> Row:
 
 
 def _ablated(findings: Findings, group: Group, keys: Sequence[str]) -> Row:
-    settings, mark = group.recipe.flat(), TICK if group.recipe.model.descriptor == "energy" else "mean"
-    marks = {name: mark if settings[key] is True else _setting(settings[key] or "") for key, name in MARKED.items()}
+    """A row's labels in an ablation: a mark for each of the paper's additions, and whatever else its variant sets."""
+    model = group.recipe.model
     changes = findings.study.variants.get(group.settings.get("variant", ""), {})
-    marks_name_it = settings["model.ssre"] and settings["model.mra"] and group.backbone == "ctr_gcn"
-    shown = {*MARKED, "model.descriptor", *["model.name"] * marks_name_it}
-    others = ", ".join(f"{key}={value}" for key, value in changes.items() if key not in shown)
     named = [key for key in keys if key not in MARKED]
-    return (_labels(group, named) if named else {}) | marks | {"Other changes": others or None}
+    row = _labels(group, named) if named else {}
+
+    settings = group.recipe.flat()
+    if model.is_custom and "model.drop_path" not in changes | group.settings:
+        settings["model.drop_path"] = 0  # nothing says that a user's network reads the recipe's
+    for key, column in MARKED.items():
+        if settings[key] is True:
+            row[column] = TICK if model.descriptor == "energy" else "mean"
+        else:
+            row[column] = _setting(settings[key]) if settings[key] else None
+
+    shown = {*MARKED, "model.descriptor"}
+    if group.backbone == "ctr_gcn" and model.ssre and model.mra:
+        shown.add("model.name")  # the marks tell te_stgcn from ma_stgcn
+    others = [f"{key}={value}" for key, value in changes.items() if key not in shown]
+    row["Other changes"] = ", ".join(others) or None
+    return row
 
 
 def _caption(findings: Findings, own: Sequence[Group], keys: Sequence[str]) -> Iterator[str]:
     yield on(own)
     if sizes := sorted({len(run.scores.labels) for group in own for run in group.runs if not group.tested}):
-        yield f"Each run is scored on {sizes[0]:,}{f' to {sizes[-1]:,}' * (len(sizes) > 1)} held-out clips."
+        count = f"{sizes[0]:,} to {sizes[-1]:,}" if len(sizes) > 1 else f"{sizes[0]:,}"
+        yield f"Each run is scored on {count} held-out clips."
     if fixed := [f"{key} is {value}" for key, value in own[0].settings.items() if key not in keys]:
         yield f"Throughout, {', '.join(fixed)}."
     if any(group.cell.searched for group in own):

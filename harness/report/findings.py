@@ -52,9 +52,17 @@ class Findings(Finished):
         return {run.result.trial: run.record for run in self.singles}
 
     def _measures(self, cell: CellFacts, scores: Scores) -> dict[str, Any]:
-        counts, hard = scores.confusion(), [entry.index for entry in self.benchmarks[cell.benchmark].hard or ()]
-        top = {"top1": scores.top_k(1), "top5": scores.top_k(5)}
-        return top | {"mean_class": mean_class(counts), "hard_mean": mean_class(counts, hard)}
+        facts = self.benchmarks[cell.benchmark]
+        counts = scores.confusion()
+        originals = scores.without(facts.copies)
+        has_both_kinds = 0 < len(originals.ids) < len(scores.ids)
+        return {
+            "top1": scores.top_k(1),
+            "top5": scores.top_k(5),
+            "mean_class": mean_class(counts),
+            "hard_mean": mean_class(counts, [entry.index for entry in facts.hard or ()]),
+            "top1_without_copies": originals.top_k(1) if has_both_kinds else None,
+        }
 
     def _single(self, cell: CellFacts, record: Record) -> Run:
         recipe = cell.recipe

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +16,13 @@ from harness.report.findings import Findings, Run
 from harness.report.statistics import Accuracy, Hits, accuracy
 from harness.study.outline import BenchmarkFacts, CellFacts
 from harness.study.plan import Benchmark
+from harness.study.spec import Study
 
 NOT_SETTINGS = ("data.dataset", "data.split", "train.seed")
 TWO_STREAMS = {"joint", "bone"}
+PARTIAL_FUSION = "joint + bone"
+# The keys of a grid that say which model a cell is, and which its name shows. The others say how it is trained.
+MODEL_KEYS = {"variant", "model.name", "model.descriptor", *(f"model.{switch}" for switch in SWITCHES)}
 
 
 def arena(benchmark: Benchmark) -> Benchmark:
@@ -31,9 +36,12 @@ class Group:
     facts: BenchmarkFacts
     stream: str  # or the name of a fusion
     tested: bool  # or only validated
+    conditions: dict[str, Any]  # where its grid or a search departs from how the study trains its model
+    is_swept: bool  # whether one of those departures is one value among several
     planned: list[CellFacts] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)  # those that have finished
     hard: list[frozenset[int]] = field(default_factory=list)  # each planned cell's hard classes
+    copies: dict[Benchmark, list[str]] = field(default_factory=dict)  # the test clips that copy a training clip
 
     @property
     def recipe(self) -> Recipe:
@@ -53,7 +61,7 @@ class Group:
     def benchmark(self) -> str:
         splits = {cell.benchmark.split for cell in self.planned}
         name = f"{self.arena.dataset}, {len(splits)} folds" if len(splits) > 1 else str(self.cell.benchmark)
-        return name + " (synthetic data)" * (self.facts.format == "synthetic")
+        return f"{name} (synthetic data)" if self.facts.format == "synthetic" else name
 
     @property
     def is_fusion(self) -> bool:
@@ -64,8 +72,16 @@ class Group:
         """The model's name, and how its modules differ from those that the name stands for."""
         model = self.recipe.model
         usual = CTR_GCN_FAMILY.get(model.name, set())
-        changed = (f" {'−' if s in usual else '+'} {s.upper()}" for s in SWITCHES if getattr(model, s) != (s in usual))
-        return model.name + "".join(changed) + " with mean pooling" * (model.descriptor == "mean")
+        name = model.name
+        for switch in SWITCHES:
+            is_on = bool(getattr(model, switch))  # a user's network leaves its switches unset
+            if is_on and switch not in usual:
+                name += f" + {switch.upper()}"
+            elif not is_on and switch in usual:
+                name += f" − {switch.upper()}"
+        if model.descriptor == "mean":
+            name += " with mean pooling"
+        return name
 
     @property
     def name(self) -> str:
@@ -74,8 +90,15 @@ class Group:
 
     @property
     def subject(self) -> str:
-        """For a caption."""
-        return f"{self.name}, {self.stream} stream" + f" ({self.size})" * (len(self.runs) < len(self.planned))
+        """What it is, for a caption."""
+        parts = [self.name, self.stream if self.is_fusion else f"{self.stream} stream", *self.condition_labels]
+        text = ", ".join(parts)
+        return f"{text} ({self.size})" if len(self.runs) < len(self.planned) else text
+
+    @property
+    def condition_labels(self) -> list[str]:
+        """Its conditions for a caption, which names the stream itself."""
+        return [f"{key}={value}" for key, value in self.conditions.items() if key != "data.stream"]
 
     @property
     def trials(self) -> set[str]:
@@ -118,6 +141,25 @@ class Group:
         runs = [100 * float(right.mean()) for split in seeds for right in split]
         return accuracy(runs, sum(len(split[0]) for split in seeds)) if runs else None
 
+    def top1_without_copies(self) -> Accuracy | None:
+        """Top-1 on the test clips that are no copies of training clips. None if there are no copies, or only copies."""
+        if not self.tested or not any(self.copies.values()):
+            return None
+        runs = []
+        clips = {}
+        for run in self.runs:
+            originals = run.scores.without(self.copies[run.cell.benchmark])
+            if len(originals.ids):
+                runs.append(originals.top_k(1))
+                clips[run.clips] = len(originals.ids)
+        return accuracy(runs, sum(clips.values())) if runs else None
+
+    def untested_classes(self) -> list[str]:
+        """The classes of which no finished run was scored on any clip."""
+        if not self.runs:
+            return []
+        return [name for name, row in zip(self.facts.task.classes, self.confusion, strict=True) if not row.any()]
+
     @functools.cached_property
     def confusion(self) -> NDArray[np.float64]:
         """Summed over folds, and averaged over seeds."""
@@ -140,14 +182,21 @@ class Group:
 
 def groups(findings: Findings) -> list[Group]:
     """Finished or not. Where more than joint and bone are fused, those two are also fused alone."""
+    study = findings.study
     made: dict[str, Group] = {}
 
     def add(cell: CellFacts, stream: str, run: Run | None) -> None:
-        group = Group(cell, findings.benchmarks[cell.benchmark], stream, findings.study.evaluate_on == "test")
+        facts = findings.benchmarks[cell.benchmark]
+        conditions = _conditions(study, cell)
+        grid = study.experiments[cell.experiment].grid
+        is_swept = any(len(grid.get(key, ())) > 1 for key in conditions if key != "data.stream")
+        group = Group(cell, facts, stream, study.evaluate_on == "test", conditions, is_swept)
         group = made.setdefault(repr([cell.experiment, group.arena, group.settings]), group)
         group.planned.append(cell)
-        group.hard.append(frozenset(entry.index for entry in findings.benchmarks[cell.benchmark].hard or ()))
-        group.runs += [run] if run else []
+        group.hard.append(frozenset(entry.index for entry in facts.hard or ()))
+        group.copies[cell.benchmark] = facts.copies
+        if run:
+            group.runs.append(run)
 
     singles = {id(run.cell): run for run in findings.singles}
     fusions = {id(run.cell): run for run in findings.fusions}
@@ -157,9 +206,27 @@ def groups(findings: Findings) -> list[Group]:
     for cells in findings.stream_sets():
         two = [cell for cell in cells if cell.recipe.data.stream in TWO_STREAMS]
         if len(two) == 2 < len(cells):
-            add(two[0], "joint + bone", findings.fused_run(two))
+            add(two[0], PARTIAL_FUSION, findings.fused_run(two))
         add(cells[0], f"{len(cells)} streams fused", fusions.get(id(cells[0])))
     return list(made.values())
+
+
+def _conditions(study: Study, cell: CellFacts) -> dict[str, Any]:
+    """The settings in which a cell's grid departs from the study's recipe for its model, and its search."""
+    changes = dict(study.variants.get(cell.point.get("variant", ""), {}))
+    changes |= {key: value for key, value in cell.point.items() if key in MODEL_KEYS and key != "variant"}
+    recipe = study.recipe.changed(changes)
+    with suppress(ValueError):  # the model may be valid only with the grid's other settings
+        recipe = recipe.resolved()
+    usual = recipe.flat()
+    actual = cell.recipe.flat()
+    conditions = {}
+    for key, value in cell.point.items():
+        if key not in MODEL_KEYS and key not in NOT_SETTINGS and actual[key] != usual[key]:
+            conditions[key] = value
+    if study.experiments[cell.experiment].search:
+        conditions["search"] = cell.experiment
+    return conditions
 
 
 def sorted_out(found: Iterable[Group], key: Callable[[Group], Hashable]) -> list[list[Group]]:

@@ -6,7 +6,7 @@ from harness.report import reported, roles
 from harness.report.document import Number, Table
 from harness.report.findings import Findings
 from harness.report.groups import Group, sorted_out
-from harness.report.rows import Row, accuracy_rows, on, score_files
+from harness.report.rows import Row, accuracy_rows, on, score_files, too_few_seeds
 
 Heaps = list[list[Group]]  # one for each benchmark
 
@@ -14,6 +14,7 @@ Heaps = list[list[Group]]  # one for each benchmark
 def model_tables(findings: Findings, groups: Sequence[Group]) -> Iterator[tuple[int, Table, list[Group]]]:
     """Each with its number, and the groups that it shows."""
     chosen = [group for own in sorted_out(groups, lambda g: g.arena) for group in roles.models(findings.study, own)]
+    chosen = [group for group in chosen if not group.is_swept]
     datasets = [sorted_out(own, lambda g: g.arena) for own in sorted_out(chosen, lambda group: group.arena.dataset)]
     leading = [next((own for own in splits if own[0].arena.split == "xsub"), splits[0]) for splits in datasets]
     first = [own for own in leading if own[0].facts.format.startswith("ntu")]
@@ -23,8 +24,17 @@ def model_tables(findings: Findings, groups: Sequence[Group]) -> Iterator[tuple[
         shown = [group for own in heaps for group in own]
         rows = _rows(findings, heaps, with_absent=table != 4) if score_files(shown) else []
         if len(rows) > 1:
-            caption = f"{on(shown)} Each model's row is its cell that is nearest to the study's recipe."
+            caption = " ".join(_caption(heaps, rows))
             yield table, Table.of(f"table{table}", f"Table {table}. {title}", caption, rows), shown
+
+
+def _caption(heaps: Heaps, rows: list[Row]) -> Iterator[str]:
+    yield on([group for own in heaps for group in own])
+    yield "Each model's row is its cell that is nearest to the study's recipe, and never one value of a sweep."
+    for own in heaps:
+        if labels := own[0].condition_labels:
+            yield f"On {own[0].benchmark}, every row has {', '.join(labels)}."
+    yield from too_few_seeds(rows)
 
 
 def _splits(datasets: list[Heaps]) -> Heaps:

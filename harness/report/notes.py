@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 from harness.report.findings import Findings
+from harness.report.splits import split_warnings
 
 LISTED = 5
 HOW_TO_READ = (
     "Accuracy is in per cent, after the last epoch, on the {side} split unless a column says otherwise. Several seeds "
     "or folds are given as mean ± standard deviation. In brackets is the 95% interval for this many clips.",
-    "Δ is in points, against the row marked as the reference. “p, clips” is a paired test on the same clips, and "
-    "“p, seeds” asks whether other seeds could undo the difference; for rows with one seed, it goes by the "
-    "spread of the baselines. A difference that is within noise may be chance, "
-    "and should not be reported as an effect; the verdicts allow for the number of rows in their table.",
+    "Δ is in points, against the row marked as the reference. “p, clips” asks whether other test clips could undo "
+    "the difference, and “p, seeds” whether other seeds could. A row is better or worse only if both are below 0.05, "
+    "allowing for the number of rows in its table. An inconclusive difference may be chance, and should not be "
+    "reported as an effect.",
 )
+WITHOUT_COPIES = "“Without copies” is top-1 on the test clips that do not have the coordinates of a training clip."
 REPORTED = (
     "“Paper reports” columns are quoted from the MA-STGCN paper. They were not measured here, and its protocol "
     "differs: it validates on the test split, and does not say how it divides SBU."
@@ -31,6 +33,7 @@ def stamps(findings: Findings) -> Iterator[str]:
         )
     elif findings.study.selection == "test":
         yield "Selected on the test split (selection: test), as the paper does. The figures are optimistic."
+    yield from split_warnings(findings)
     if findings.study.note:
         yield findings.study.note
     if pending := {cell.training for cell in outline.cells if not findings.record(cell)}:

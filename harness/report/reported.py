@@ -74,7 +74,7 @@ def for_recipe(group: Group) -> tuple[float | None, float | None]:
     """Top-1 and the hard-class mean, where the paper has a row with the same modules, DropPath and EMA."""
     model = group.recipe.model
     row = (model.mja, model.mcr, model.drop_path, group.recipe.train.ema)
-    if not (model.ssre and model.mra and model.descriptor == "energy"):
+    if not (group.backbone == "ctr_gcn" and model.ssre and model.mra and model.descriptor == "energy"):
         return None, None
     if group.stream != "bone":
         return STREAMS.get(place(group), {}).get(group.stream) if row == FULL else None, None

@@ -37,6 +37,7 @@ class Result:
     weights: str  # likewise its model, or its fusion's list of models
     grid: dict[str, Any]
     searched: dict[str, Any]  # the settings that a search chose
+    top1_without_copies: float | None  # only where some test clips are copies of training clips
 
 
 def to_csv(results: list[Result]) -> str:

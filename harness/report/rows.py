@@ -1,11 +1,11 @@
 """The rows of a table of accuracy, each tested against its reference."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from harness.report import roles
 from harness.report.document import Value, number
 from harness.report.findings import Findings
-from harness.report.groups import Group, arena
+from harness.report.groups import Group
 from harness.report.statistics import Difference, difference, verdicts
 
 TICK = "✓"
@@ -15,10 +15,31 @@ Quoted = Callable[[Group], tuple[float | None, float | None]]  # the paper's top
 
 
 def on(groups: Sequence[Group]) -> str:
-    """A caption's opening."""
-    streams, benchmarks = {group.stream for group in groups}, dict.fromkeys(group.benchmark for group in groups)
-    varying = " The hard classes differ from fold to fold." * any(len(set(group.hard)) > 1 for group in groups)
-    return f"On {'; '.join(benchmarks)}" + f", {min(streams)} stream" * (len(streams) == 1) + f".{varying}"
+    """A caption's opening: what the rows were scored on. A table may be quoted without the rest of its report."""
+    benchmarks = "; ".join(dict.fromkeys(group.benchmark for group in groups))
+    streams = {group.stream for group in groups}
+    sentences = [f"On {benchmarks}, {min(streams)} stream." if len(streams) == 1 else f"On {benchmarks}."]
+    if any(len(set(group.hard)) > 1 for group in groups):
+        sentences.append("The hard classes differ from fold to fold.")
+    for group in groups:
+        if untested := group.untested_classes():
+            classes = len(group.facts.task.classes)
+            sentences.append(
+                f"The clips of {group.benchmark} cover only {classes - len(untested)} of {classes} classes."
+            )
+    return " ".join(dict.fromkeys(sentences))
+
+
+def too_few_seeds(rows: Iterable[Row]) -> Iterator[str]:
+    """A caption's last sentence, if some of the table's comparisons could not be tested."""
+    if any(row.get("p, clips") is not None and row.get("p, seeds") is None for row in rows):
+        yield "Without two or more seeds on each side, whose results vary, a difference is always inconclusive."
+
+
+def compare(ours: Group, theirs: Group, label: int | None = None) -> Difference | None:
+    """The difference in accuracy on all clips, or on those of one class."""
+    share_trainings = bool(ours.trials & theirs.trials)
+    return difference(ours.hits(label), theirs.hits(label), related=share_trainings)
 
 
 def score_files(groups: Iterable[Group]) -> list[str]:
@@ -29,11 +50,13 @@ def accuracy_rows(findings: Findings, labels: dict[Group, Row], quoted: Quoted) 
     groups = list(labels)
     references = {group: roles.reference(findings.study, group, groups) for group in groups}
     compared = {group: other for group, other in references.items() if other is not group}
-    differences = [_difference(findings, group, compared[group]) if group in compared else None for group in groups]
-    several, has_hard = len({g.arena for g in groups}) > 1, any(any(group.hard) for group in groups)
+    differences = [compare(group, compared[group]) if group in compared else None for group in groups]
+    several = len({group.arena for group in groups}) > 1
+    has_hard = any(any(group.hard) for group in groups)
     rows = {}
     for group, found, verdict in zip(groups, differences, verdicts(differences), strict=True):
-        (top1, hard), other = quoted(group), references[group]
+        top1, hard = quoted(group)
+        other = references[group]
         if verdict and (ours := set(group.hits())) != (theirs := set(other.hits())):
             verdict += f", on {' and '.join(sorted(ours & theirs))} only"
         is_unclear = found and sum(one.arena == group.arena for one in set(compared.values())) > 1
@@ -41,6 +64,7 @@ def accuracy_rows(findings: Findings, labels: dict[Group, Row], quoted: Quoted) 
             "Benchmark": group.benchmark if several else None,
             **labels[group],
             "Top-1": group.top1(),
+            "Without copies": group.top1_without_copies(),
             "Paper reports": number(top1),
             **({"Hard classes": group.hard_mean()} if has_hard else {"Mean class": group.mean_class()}),
             "Paper reports, hard": number(hard),
@@ -56,13 +80,3 @@ def accuracy_rows(findings: Findings, labels: dict[Group, Row], quoted: Quoted) 
 
 def _name(labels: Row) -> str:
     return ", ".join(key if value == TICK else str(value) for key, value in labels.items() if value)
-
-
-def _difference(findings: Findings, group: Group, other: Group) -> Difference | None:
-    """The seeds of the baselines that found the hard classes show how much reruns differ."""
-    by_seed: dict[int, list[float]] = {}
-    for run in findings.baselines:
-        if arena(run.cell.benchmark) == group.arena:
-            by_seed.setdefault(run.result.seed, []).append(run.result.test_top1 or 0)
-    reruns = [sum(folds) / len(folds) for folds in by_seed.values()]
-    return difference(group.hits(), other.hits(), reruns, related=bool(group.trials & other.trials))

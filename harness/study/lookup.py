@@ -22,7 +22,7 @@ from harness.study.outline import (
 from harness.study.spec import Study, load_study
 
 MOST_LISTED = 20
-MOST_DIFFERENCES = 4
+MOST_DIFFERENCES = 6
 
 
 def is_study_file(given: Location) -> TypeGuard[Path]:
@@ -121,7 +121,7 @@ def _differences(launched: Study, wanted: Study) -> str:
             text = value if isinstance(value, str) else json.dumps(value)
             overrides.append(f"{key.removeprefix('recipe.')}={text}")
     if len(overrides) > MOST_DIFFERENCES:
-        return f"{' '.join(overrides[:MOST_DIFFERENCES])} and {len(overrides) - MOST_DIFFERENCES} more differences"
+        return f"{' '.join(overrides[:MOST_DIFFERENCES])} and {len(overrides) - MOST_DIFFERENCES} more"
     return " ".join(overrides)
 
 

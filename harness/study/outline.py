@@ -15,12 +15,14 @@ from pydantic import BaseModel, PlainSerializer
 
 from harness.artifacts import read_versioned
 from harness.config import Recipe
+from harness.data.split_facts import SplitFacts, split_facts
 from harness.errors import HarnessError
 from harness.files import Location, write_text
 from harness.fingerprints import code_fingerprint, digest
 from harness.study.checks import plan_notes
 from harness.study.contest import Contest
 from harness.study.hard_classes import HardClass
+from harness.study.holdout import FEWEST_FOLDS, held_out_by
 from harness.study.plan import Benchmark
 from harness.study.spec import BASELINES, Study
 from harness.study.state import State
@@ -41,6 +43,10 @@ class BenchmarkFacts(BaseModel):
     train: int
     test: int
     hard: list[HardClass] | None  # None until the baselines have finished
+    # Older outlines lack the rest.
+    division: SplitFacts | None = None
+    copies: list[str] = []  # the test clips that have the very coordinates of a training clip
+    held_out_by: str | None = None  # with evaluate_on=validation: subject, recording or clip
 
 
 class CellFacts(BaseModel):
@@ -165,9 +171,19 @@ class Outliner:
 
     def _benchmark(self, benchmark: Benchmark) -> BenchmarkFacts:
         store = self.state.stores[benchmark.dataset]
-        (train, test), hard = store.counts(benchmark.split), self.state.hard_classes(benchmark)
-        format = store.manifest.origin.format
-        return BenchmarkFacts(benchmark=benchmark, format=format, task=store.task(), train=train, test=test, hard=hard)
+        train, test = store.counts(benchmark.split)
+        is_validated = self.state.plan.study.evaluate_on == "validation"
+        return BenchmarkFacts(
+            benchmark=benchmark,
+            format=store.manifest.origin.format,
+            task=store.task(),
+            train=train,
+            test=test,
+            hard=self.state.hard_classes(benchmark),
+            division=split_facts(store, benchmark.split),
+            copies=[copy for copy, _ in store.duplicates_across(benchmark.split)],
+            held_out_by=held_out_by(store, benchmark.split, FEWEST_FOLDS) if is_validated else None,
+        )
 
 
 def _search(contest: Contest) -> SearchFacts:

@@ -36,7 +36,7 @@ def test_the_report_says_so_and_pairs_the_runs(output):
     assert "Validation only" in report
     assert "Each run is scored on" in report
     assert "on the test split unless" not in report
-    assert [row["Verdict"] for row in table(output, "table3-streams")][:2] == ["reference", "within noise"]
+    assert [row["Verdict"] for row in table(output, "table3-streams")][:2] == ["reference", "inconclusive"]
 
 
 def test_the_studys_note_is_text_at_the_top(output):
