@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from harness.config import describe
 from harness.errors import HarnessError, suggest
 from harness.plain_yaml import read_yaml
-from harness.skeleton import Layout, plain_name
+from harness.skeleton import Layout, squeezed_name
 
 
 def _limb(side: str, parent: str, *joints: str) -> dict[str, str | None]:
@@ -164,12 +164,12 @@ MEDIAPIPE_HAND = Layout(
 )
 
 LAYOUTS = {layout.name: layout for layout in (NTU, SBU, UCLA, COCO, OPENPOSE, BODY_25, MEDIAPIPE_POSE, MEDIAPIPE_HAND)}
-_SPELLINGS = {name.replace("_", ""): layout for name, layout in LAYOUTS.items()} | {"coco": COCO, "nwucla": UCLA}
+_SPELLINGS = {squeezed_name(name): layout for name, layout in LAYOUTS.items()} | {"coco": COCO, "nwucla": UCLA}
 
 
 def find_layout(given: str) -> Layout:
     """A built-in's name, or a file."""
-    if built_in := _SPELLINGS.get(plain_name(given).replace("_", "")):
+    if built_in := _SPELLINGS.get(squeezed_name(given)):
         return built_in
     path = Path(given).expanduser()
     if not path.is_file():
@@ -186,4 +186,6 @@ def find_layout(given: str) -> Layout:
 def describe_count(joints: int) -> str:
     """For an error about data that has only a number of joints to go by."""
     names = [name for name, layout in LAYOUTS.items() if len(layout.joints) == joints]
-    return f"{joints} joints" + f" (as {' and '.join(names)} {'has' if len(names) == 1 else 'have'})" * bool(names)
+    if not names:
+        return f"{joints} joints"
+    return f"{joints} joints (as {' and '.join(names)} {'has' if len(names) == 1 else 'have'})"

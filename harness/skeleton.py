@@ -21,6 +21,11 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
+def squeezed_name(name: str) -> str:
+    """One spelling for `leftEye` and `left_eye`."""
+    return plain_name(name).replace("_", "")
+
+
 class Layout(Settings):
     name: str
     joints: dict[str, str | None]  # each joint's parent, in the order of the data
@@ -130,6 +135,13 @@ class Layout(Settings):
         same_chain = _distances(inward & unbranched & unbranched[:, None]) < len(inward)
         tips = same_chain & (degree == 1)
         return np.where(tips.any(axis=1), tips.argmax(axis=1), -1)
+
+    def trunk(self) -> list[int]:
+        """List the joints that data may be centred on: the centre, the root, and those where the tree branches."""
+        inward = self._inward()
+        is_trunk = ((inward | inward.T).sum(axis=0) > 2) | ~inward.any(axis=0)
+        is_trunk[self.index(self.centre)] = True
+        return np.flatnonzero(is_trunk).tolist()
 
     def chain(self) -> list[int]:
         """The joints in an order that walks down each limb in turn."""

@@ -2,8 +2,6 @@
 
 import csv
 import functools
-import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,32 +14,14 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from harness.errors import Damaged
-from harness.skeleton import MAX_JOINTS, plain_name
+from harness.readers.csv_columns import Header, has_coordinates, understand
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # at most, above the header
 LONGEST_LINE, BLOCK_BYTES = 2**20, 2**22
-TEXT_COLUMNS = {  # each with the names that stand in for it, in order of preference
-    "clip": ("clip", "clip_id", "video", "video_id", "sequence", "sequence_id"),
-    "frame": ("frame", "frame_id", "frame_idx", "frame_index", "frame_number", "frame_no"),
-    "person": ("person", "person_id", "track", "track_id", "body", "body_id"),
-    "label": ("label", "action", "class", "label_id"),
-    "subject": ("subject", "subject_id", "participant", "participant_id"),
-    "split": ("split",),
-}
-CHANNEL = re.compile(r"(?!(?:bounding_|b)?box_)(.+)_(x|y|z|score|conf|confidence|visibility|likelihood|v)")
-NUMBERED = re.compile(r"^([xyzv])_?(\d+)$")  # x1, y1, z1
 MISSING = pa.array(["", "nan", "na", "n/a", "#n/a", "null", "none", "-"])
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 NOT_UTF8 = "it is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'"
-
-
-class Header(NamedTuple):
-    line: int
-    delimiter: str
-    names: list[str]
-    texts: dict[str, int]  # the column of each of TEXT_COLUMNS that it has
-    joints: dict[str, dict[str, int]]  # the column of each joint's x, y, z and score
 
 
 class Block(NamedTuple):
@@ -59,8 +39,9 @@ def read_header(path: Path) -> Header:
                     delimiter, names = found
                     # Some programs end each row, but not the header, with a delimiter.
                     first = _cells(file.readline(LONGEST_LINE), delimiter)
-                    trailing = len(first) == len(names) + 1 and not first[-1].strip()
-                    return _header(path, number, delimiter, names + [""] * trailing)
+                    if len(first) == len(names) + 1 and not first[-1].strip():
+                        names = [*names, ""]
+                    return understand(path, number, delimiter, names)
     except UnicodeDecodeError:
         raise Damaged(path, NOT_UTF8) from None
     raise Damaged(path, "it has no header with a column for each coordinate of each joint, such as nose_x and nose_y")
@@ -75,26 +56,10 @@ def _cells(line: str, delimiter: str) -> list[str]:
 @functools.lru_cache(maxsize=8)  # a folder's files tend to have one header
 def _as_header(line: str) -> tuple[str, list[str]] | None:
     for delimiter in DELIMITERS:
-        names = [NUMBERED.sub(r"joint\2_\1", plain_name(name)) for name in _cells(line, delimiter)]
-        if sum(name.endswith(("_x", "_y")) for name in names) >= 4:
+        names = [name.strip() for name in _cells(line, delimiter)]
+        if has_coordinates(names):
             return delimiter, names
     return None
-
-
-def _header(path: Path, line: int, delimiter: str, names: list[str]) -> Header:
-    joints: dict[str, dict[str, int]] = {}
-    for column, name in enumerate(names):
-        if channel := CHANNEL.fullmatch(name):
-            joints.setdefault(channel[1], {})[channel[2] if channel[2] in "xyz" else "score"] = column
-    joints = {joint: columns for joint, columns in joints.items() if columns.keys() != {"score"}}
-    if len(joints) > MAX_JOINTS:
-        raise Damaged(path, f"it has {len(joints):,} joints, and the limit is {MAX_JOINTS:,}", line)
-    spelt = {key: [name for name in aliases if name in names] for key, aliases in TEXT_COLUMNS.items()}
-    texts = {key: names.index(found[0]) for key, found in spelt.items() if found}
-    used, counts = {*texts.values(), *(at for columns in joints.values() for at in columns.values())}, Counter(names)
-    if twice := [names[column] for column in sorted(used) if counts[names[column]] > 1]:
-        raise Damaged(path, f"the column {twice[0]} comes twice", line)
-    return Header(line, delimiter, names, texts, joints)
 
 
 def read_blocks(path: Path, header: Header, wanted: list[int], column_names: list[str]) -> Iterator[Block]:

@@ -1,9 +1,10 @@
 """Gathers the rows of CSV files into recordings. Rows go to a temporary file, and only their keys stay in memory."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,24 +12,23 @@ from numpy.typing import NDArray
 from harness.errors import Damaged
 from harness.readers.base import PIECE, Piece, Recording, Skipped
 from harness.readers.csv_file import Block
-from harness.readers.own import (
-    MAX_PEOPLE,
-    MAX_VALUE,
-    SIDES,
-    cleaned,
-    from_folders,
-    natural,
-    plain_text,
-)
+from harness.readers.csv_people import could_be_ranks, counted_frames, slots_of
+from harness.readers.matching import in_steady_slots
+from harness.readers.own import MAX_VALUE, SIDES, cleaned, from_folders, natural, plain_text
+from harness.skeleton import Layout
 
 WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0{0,2}|[.,]0{4,})?")  # 1,000 could be a thousand
 KEY = np.dtype([("clip", "i4"), ("frame", "i8"), ("person", "i4"), ("file", "i4"), ("line", "i4"), ("row", "i8")])
 
 
 class Rows:
-    def __init__(self, spool: IO[bytes], joints: int, planar: bool, paths: list[Path]) -> None:
-        self.spool, self.planar, self.paths = spool, planar, paths
-        self.shape = (joints, 3 if planar else 4)
+    def __init__(self, spool: IO[bytes], layout: Layout, planar: bool, paths: list[Path]) -> None:
+        self.spool = spool
+        self.layout = layout
+        self.planar = planar
+        self.paths = paths
+        self.shape = (len(layout.joints), 3 if planar else 4)
+        self.without_frames: set[int] = set()  # the files that have no column of frames
         self.keys: list[NDArray[Any]] = []
         self.count = 0
         self.clips: dict[str, int] = {}
@@ -44,13 +44,18 @@ class Rows:
         for name in {"clip", "frame"} & columns.keys():
             if (unnamed := filled & columns[name].is_empty).any():
                 raise Damaged(path, f"its {name} is empty", block.lines[unnamed][0])
-        used = filled | np.logical_and.reduce(
-            [~columns[n].is_empty for n in ("clip", "frame") if n in columns] or [filled]
-        )
+        # A row without joints still counts as a frame, if it says where it belongs.
+        placing = [name for name in ("clip", "frame") if name in columns] or list({"person"} & columns.keys())
+        used = filled
+        if placing:
+            used = filled | np.logical_and.reduce([~columns[name].is_empty for name in placing])
         keys = np.zeros(count, KEY)
-        keys["file"], keys["line"], keys["frame"] = file, block.lines, block.lines
+        keys["file"] = file
+        keys["line"] = block.lines
         keys["clip"] = columns.get("clip", _Column.constant(file_name, count)).numbered(self.clips)
-        keys["person"] = columns.get("person", _Column.constant("", count)).numbered(self.people)
+        keys["person"] = (
+            columns.get("person", _Column.constant("", count)).without_leading_zeros().numbered(self.people)
+        )
         mistakes = block.mistakes
         if "frame" in columns:
             keys["frame"], valid = columns["frame"].whole_numbers()
@@ -58,6 +63,8 @@ class Rows:
                 row: f"the frame '{columns['frame'][row]:.40}' is no whole number"
                 for row in np.flatnonzero(used & ~valid).tolist()
             }
+        else:
+            self.without_frames.add(file)
         for row, column in np.argwhere(np.abs(block.values) > MAX_VALUE)[::-1]:
             mistakes[row] = f"{block.values[row, column]:g} in the column {names[column]} is out of range"
         for row in sorted(mistakes):
@@ -86,6 +93,8 @@ class Rows:
                 if fact == "split" and not (value := SIDES.get(value.lower(), "")):
                     self._fault(keys[row], f"the split '{column[row]:.40}' is none of train, val and test")
                 elif (first := self.facts.setdefault((keys["clip"][row], fact), value)) != value:
+                    if fact == "subject" and natural(first) == natural(value):
+                        continue
                     # No obstacle to predicting: a long recording may well be labelled frame by frame.
                     clash = self._at(keys[row], f"its {fact} is '{value}' here, and '{first}' on an earlier row")
                     self.facts.setdefault((keys["clip"][row], "clash"), clash)
@@ -100,54 +109,77 @@ class Rows:
         self.keys = [keys for keys in self.keys if not (keys["file"] == file).any()]
 
     def recordings(self) -> Iterator[Recording | Skipped]:
-        keys, names = np.concatenate([np.zeros(0, KEY), *self.keys]), list(self.clips)
+        """Yield each clip, once all the files have been added."""
+        keys = np.concatenate([np.zeros(0, KEY), *self.keys])
         self.keys.clear()
-        keys["person"] = np.argsort([self.people[name] for name in sorted(self.people, key=natural)])[keys["person"]]
-        keys = keys[np.lexsort([keys["person"], keys["frame"], keys["clip"]])]
-        for own in np.split(keys, np.flatnonzero(np.diff(keys["clip"])) + 1) if len(keys) else ():
-            clip = own["clip"][0]
-            if (twice := np.flatnonzero((np.diff(own["frame"]) == 0) & (np.diff(own["person"]) == 0))).size:
-                first, again = own[twice[0]], own[twice[0] + 1]
-                other = f"{self.paths[first['file']]}, " * int(first["file"] != again["file"]) + f"line {first['line']}"
-                hint = ". If it is another clip or person, name the columns that say so `clip` and `person`"
-                self._fault(again, f"it has the same clip, frame and person as {other}{hint}")
-            if clip in self.mistakes:
-                yield Skipped(names[clip], "damaged", f"{self.mistakes[clip]} (clip {names[clip]})")
-                continue
-            label, subject, side, clash = (
-                self.facts.get((clip, fact)) for fact in ("label", "subject", "split", "clash")
-            )
-            pieces = self._pieces(own, f"{self.paths[own['file'][0]]}, clip {names[clip]}")
-            yield Recording(names[clip], pieces, label, {"default": side} if side else {}, subject, clash)
+        if not len(keys):
+            return
+        people = sorted(self.people, key=natural)
+        keys["person"] = np.argsort([self.people[name] for name in people])[keys["person"]]
+        keys = keys[np.argsort(keys["clip"], kind="stable")]
+        names = list(self.clips)
+        for own in np.split(keys, np.flatnonzero(np.diff(keys["clip"])) + 1):
+            yield self._recording(names[own["clip"][0]], own, people)
 
-    def _pieces(self, keys: NDArray[Any], where: str) -> Iterator[Piece]:
-        starts = np.flatnonzero(np.diff(keys["frame"], prepend=keys["frame"][0] - 1))
-        keys["person"] = _slots(keys, where)
-        people = keys["person"].max() + 1
+    def _recording(self, name: str, keys: NDArray[Any], people: list[str]) -> Recording | Skipped:
+        clip = keys["clip"][0]
+        if not self.without_frames.isdisjoint(np.unique(keys["file"]).tolist()):
+            self._count_frames(keys)
+        keys = keys[np.lexsort([keys["person"], keys["frame"]])]
+        self._check_repeats(keys)
+        if clip in self.mistakes:
+            return Skipped(name, "damaged", f"{self.mistakes[clip]} (clip {name})")
+        side = self.facts.get((clip, "split"))
+        return Recording(
+            name,
+            self._pieces(keys, people, f"{self.paths[keys['file'][0]]}, clip {name}"),
+            label=self.facts.get((clip, "label")),
+            sides={"default": side} if side else {},
+            subject=self.facts.get((clip, "subject")),
+            clash=self.facts.get((clip, "clash")),
+        )
+
+    def _count_frames(self, keys: NDArray[Any]) -> None:
+        """Fill in the frames of a clip that has no column for them. Its rows are in the order of the file."""
+        if keys["file"][0] != keys["file"][-1]:
+            other = self.paths[keys["file"][0]]
+            self._fault(keys[-1], f"its clip is also in {other}. Add a `frame` column, or rename one of the clips")
+        elif (frames := counted_frames(keys["person"])) is None:
+            self._fault(keys[0], "it is not clear which rows of its people belong together. Add a `frame` column")
+        else:
+            keys["frame"] = frames
+
+    def _check_repeats(self, keys: NDArray[Any]) -> None:
+        repeats = np.flatnonzero((np.diff(keys["frame"]) == 0) & (np.diff(keys["person"]) == 0))
+        if not repeats.size:
+            return
+        first, again = keys[repeats[0]], keys[repeats[0] + 1]
+        other = f"line {first['line']}"
+        if first["file"] != again["file"]:
+            other = f"{self.paths[first['file']]}, {other}"
+        hint = "If it is another clip or person, name the columns that say so `clip` and `person`"
+        self._fault(again, f"it has the same clip, frame and person as {other}. {hint}")
+
+    def _pieces(self, keys: NDArray[Any], people: list[str], where: str) -> Iterator[Piece]:
+        slots = slots_of(keys["frame"], keys["person"], where)
+        read = functools.partial(self._pieces_in_slots, keys, slots, where)
+        if slots.any() and could_be_ranks(keys["frame"], keys["person"], people):
+            yield from in_steady_slots(read, len(self.layout.joints), self.planar)
+        else:
+            yield from read()
+
+    def _pieces_in_slots(self, keys: NDArray[Any], slots: NDArray[np.int64], where: str) -> Iterator[Piece]:
         self.spool.flush()
-        for own in np.split(keys, starts[PIECE::PIECE]):
+        starts = np.flatnonzero(np.diff(keys["frame"], prepend=keys["frame"][0] - 1))
+        cuts = starts[PIECE::PIECE]
+        people = slots.max() + 1
+        for own, own_slots in zip(np.split(keys, cuts), np.split(slots, cuts), strict=True):
             frames, at = np.unique(own["frame"], return_inverse=True)
             values = np.full((people, len(frames), *self.shape), np.nan, np.float32)
             # Mapped anew for each piece, so that the pages of a long recording do not pile up.
             spooled = np.memmap(self.spool, np.float32, "r", shape=(self.count, *self.shape))
-            values[own["person"], at] = spooled[own["row"]]
-            yield Piece(frames, cleaned(values, self.planar, where))
-
-
-def _slots(keys: NDArray[Any], where: str) -> NDArray[np.int64]:
-    """Each row's place among the people. A tracker that loses someone gives a new id, so ids that never meet share."""
-    ids, first, person = np.unique(keys["person"], return_index=True, return_inverse=True)
-    last = np.zeros(len(ids), np.int64)
-    np.maximum.at(last, person, np.arange(len(keys)))
-    slots, busy_until = np.zeros(len(ids), np.int64), list[int]()
-    for one in np.argsort(first):
-        start = keys["frame"][first[one]]
-        slots[one] = slot = next((at for at, end in enumerate(busy_until) if end < start), len(busy_until))
-        if slot == MAX_PEOPLE:
-            raise Damaged(where, f"it has more than {MAX_PEOPLE} people at once, which is the limit")
-        busy_until[slot : slot + 1] = [keys["frame"][last[one]]]
-    by_lowest_id = np.unique(slots, return_index=True)[1].argsort().argsort()
-    return by_lowest_id[slots][person]
+            values[own_slots, at] = spooled[own["row"]]
+            yield Piece(frames, cleaned(values, self.planar, where, layout=self.layout))
 
 
 class _Column:
@@ -170,6 +202,11 @@ class _Column:
     @property
     def is_empty(self) -> NDArray[np.bool_]:
         return np.array([not value for value in self.values], bool)[self.codes]
+
+    def without_leading_zeros(self) -> Self:
+        """Make `01` and `1` the same."""
+        self.values = [re.sub(r"(?<![0-9])0+(?=[0-9])", "", value) for value in self.values]
+        return self
 
     def numbered(self, numbers: dict[str, int]) -> NDArray[np.int32]:
         return np.array([numbers.setdefault(value, len(numbers)) for value in self.values], np.int32)[self.codes]

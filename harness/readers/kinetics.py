@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from harness.errors import Damaged
 from harness.layouts import OPENPOSE
 from harness.readers.base import Points, Recording
-from harness.readers.matching import matched
+from harness.readers.matching import by_confidence, matched
 from harness.readers.own import SIDES, OwnReader, cleaned, from_folders, plain_text
 from harness.readers.parts import Part, read_json
 
@@ -45,7 +45,7 @@ class Kinetics(OwnReader):
         file, folder = read_json(part, File), part.name.partition("/")[0].lower()
         side = SIDES.get(folder.rpartition("_")[2]) if "/" in part.name else None
         label = plain_text(file.label or "") or from_folders(part.name.partition("/")[2] if side else part.name)[0]
-        pieces = matched(self._frames(file, part), len(OPENPOSE.joints))
+        pieces = matched(self._frames(file, part), len(OPENPOSE.joints), planar=True)
         yield Recording(part.name, pieces, label, {"default": side} if side else {})
 
     def _frames(self, file: File, part: Part) -> Iterator[tuple[int, Points]]:
@@ -59,4 +59,4 @@ class Kinetics(OwnReader):
                 values[slot, at, :, 0], values[slot, at, :, 1] = one.pose[::2], one.pose[1::2]
                 values[slot, at, :, 2] = one.score
         points = cleaned(values, True, part, frames[0].frame_index if frames else 0)
-        return ((frame.frame_index, points[:, at]) for at, frame in enumerate(frames))
+        return ((frame.frame_index, by_confidence(points[:, at])) for at, frame in enumerate(frames))

@@ -1,63 +1,161 @@
-"""Follows people from frame to frame, for pose estimators that list them in no stable order."""
+"""Follows people from frame to frame, for files that list them in the detector's order."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from harness.readers.base import PIECE, Piece, Points
 from harness.readers.own import MAX_PEOPLE
+from harness.readers.poses import coordinates, mean_of_seen, pose_distances, pose_sizes, seen_joints
 
-REACH = 0.5  # of a pose's size: how far it may be from where that person was last seen, and still be them
-REACH_PER_FRAME = 0.1  # added for each frame in which they were not seen
+# These are in sizes of a pose.
+REACH = 0.5  # how far a pose may be from where its person is expected
+REACH_PER_FRAME = 0.1  # added for each frame in which the person was not seen
+CLOSE = 0.1  # a joint this far from where it is expected counts half
+
 PATIENCE = 15  # frames, after which a slot whose person has not been seen is free for someone else
+SMOOTHING = 0.3  # the weight of the latest step in a person's velocity
+PLAINLY = 3  # times farther from one's own last pose than from another's, for a change of places to be plain
+
+
+@dataclass
+class _Track:
+    """One slot's person."""
+
+    pose: Points  # (joints, axes); a joint that is not seen moves along with the others
+    velocity: Points  # (axes,), for each frame
+    frame: int  # in which they were last seen
+
+    @classmethod
+    def starting(cls, frame: int, pose: Points) -> "_Track":
+        return cls(pose, np.zeros_like(pose[0]), frame)
+
+    def expected(self, frame: int) -> Points:
+        return self.pose + self.velocity * min(frame - self.frame, PATIENCE)
+
+    def update(self, frame: int, pose: Points) -> None:
+        step = np.nan_to_num(mean_of_seen(pose - self.pose, axis=0))
+        if np.abs(step).max() > REACH * pose_sizes(self.pose):  # a jump says nothing of the next step
+            self.velocity = np.zeros_like(step)
+        else:
+            self.velocity = self.velocity + SMOOTHING * (step / max(frame - self.frame, 1) - self.velocity)
+        self.pose = np.where(np.isnan(pose), self.pose + step, pose)
+        self.frame = frame
 
 
 class Matcher:
-    def __init__(self) -> None:
-        self._last: list[Points] = []  # each slot's latest sight of each joint
-        self._seen: list[int] = []
+    """Gives each pose the slot of the person who was expected there."""
 
-    def slots(self, frame: int, poses: Points) -> list[int]:
-        """For poses (people, joints, 3). The nearest pairs are matched first."""
-        slots = [-1] * len(poses)
-        if self._last and len(poses):
-            last = np.stack(self._last)[..., :2]
-            gaps = np.hypot(*np.moveaxis(poses[:, None, :, :2] - last, -1, 0))
-            shared = np.isfinite(gaps).sum(axis=2)
-            distances = np.where(shared, np.nansum(gaps, axis=2) / shared.clip(min=1), np.inf)
-            sizes = (np.fmax.reduce(last, axis=1) - np.fmin.reduce(last, axis=1)).max(axis=1)
-            reach = sizes * (REACH + REACH_PER_FRAME * np.minimum(frame - np.array(self._seen) - 1, PATIENCE))
-            if len(poses) == 1 == len(last):  # with nobody to mistake them for, a jump is still the same person
-                reach, distances = reach * 0 + 1, distances.clip(max=0)
-            for pose, slot in sorted(np.argwhere(distances <= reach).tolist(), key=lambda pair: distances[*pair]):
-                if slots[pose] < 0 and slot not in slots:
-                    slots[pose] = slot
-                    np.copyto(self._last[slot], poses[pose], where=~np.isnan(poses[pose]))
-        for pose in (pose for pose, slot in enumerate(slots) if slot < 0):
-            idle = [slot for slot in np.argsort(self._seen, kind="stable").tolist() if slot not in slots]
-            if idle and (frame - self._seen[idle[0]] > PATIENCE or len(self._last) == MAX_PEOPLE):
-                slots[pose], self._last[idle[0]] = idle[0], poses[pose].copy()
-            else:
-                slots[pose] = len(self._last)
-                self._last.append(poses[pose].copy())
-                self._seen.append(frame)
-        for slot in slots:
-            self._seen[slot] = frame
-        return slots
+    def __init__(self, planar: bool) -> None:
+        self._planar = planar
+        self._tracks: list[_Track] = []
+
+    def place(self, frame: int, poses: Points) -> dict[int, Points]:
+        """Assign one frame's poses (people, joints, 3) to slots. Newcomers take free slots in the order given."""
+        placed: dict[int, Points] = {}
+        newcomers = list(range(len(poses)))
+        for index, slot in self._candidates(frame, coordinates(poses, self._planar)):
+            if index not in newcomers:
+                continue
+            if slot not in placed:
+                placed[slot] = poses[index]
+                newcomers.remove(index)
+            elif not (seen_joints(placed[slot]) & seen_joints(poses[index])).any():
+                # The detector has broken one person into parts, such as a body and a head.
+                placed[slot] = np.where(np.isnan(placed[slot]), poses[index], placed[slot])
+                newcomers.remove(index)
+        for slot, pose in placed.items():
+            self._tracks[slot].update(frame, coordinates(pose, self._planar))
+        for index in newcomers:
+            slot = self._admit(frame, coordinates(poses[index], self._planar))
+            placed[slot] = poses[index]
+        return placed
+
+    def _candidates(self, frame: int, poses: Points) -> list[tuple[int, int]]:
+        """List the pairs of a pose and a slot that could be one person, the most alike first."""
+        if not self._tracks or not len(poses):
+            return []
+        unseen_for = np.array([frame - track.frame - 1 for track in self._tracks])
+        recent = np.flatnonzero(unseen_for < PATIENCE)
+        if len(poses) == 1 and len(self._tracks) == 1:  # with nobody to mistake them for, a jump is the same person
+            return [(0, 0)]
+
+        expected = np.stack([track.expected(frame) for track in self._tracks])
+        sizes = np.maximum(pose_sizes(poses)[:, None], pose_sizes(expected))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            gaps = np.linalg.norm(poses[:, None] - expected, axis=-1) / sizes[..., None]  # (poses, slots, joints)
+        reach = REACH + REACH_PER_FRAME * np.minimum(unseen_for, PATIENCE)
+        # A sum over the joints, so that a whole body outbids a fragment of it that happens to fit better.
+        likeness = np.nansum(1 / (1 + np.square(gaps / CLOSE)), axis=-1)
+        pairs = [(index, slot) for index, slot in np.argwhere(mean_of_seen(gaps, axis=-1) <= reach).tolist()]
+        if not pairs and len(poses) == 1 and len(recent) == 1:
+            return [(0, int(recent[0]))]
+        return sorted(pairs, key=lambda pair: -likeness[pair])
+
+    def _admit(self, frame: int, pose: Points) -> int:
+        """Give a newcomer the slot that has been empty longest if it is free, or else a new one."""
+        track = _Track.starting(frame, pose)
+        if self._tracks:
+            oldest = int(np.argmin([one.frame for one in self._tracks]))
+            if frame - self._tracks[oldest].frame > PATIENCE or len(self._tracks) == MAX_PEOPLE:
+                self._tracks[oldest] = track
+                return oldest
+        self._tracks.append(track)
+        return len(self._tracks) - 1
 
 
-def matched(frames: Iterable[tuple[int, Points]], joints: int) -> Iterator[Piece]:
-    """From each frame's number and poses, in order of time. Newcomers take slots by confidence."""
-    matcher, frames = Matcher(), iter(frames)
-    while batch := list(itertools.islice(frames, PIECE)):
-        placed = []
-        for number, poses in batch:
-            confidence = np.nansum(poses[..., 2], axis=1)
-            poses = poses[np.argsort(-confidence, kind="stable")[: np.count_nonzero(confidence)]]
-            placed.append((matcher.slots(number, poses), poses))
-        people = 1 + max(max(slots, default=0) for slots, _ in placed)
+def matched(frames: Iterable[tuple[int, Points]], joints: int, planar: bool) -> Iterator[Piece]:
+    """Turn each frame's number and poses, in order of time, into pieces in which people keep their slots."""
+    matcher = Matcher(planar)
+    for batch in itertools.batched(frames, PIECE):
+        placed = [matcher.place(number, poses[seen_joints(poses).any(axis=1)]) for number, poses in batch]
+        people = 1 + max(max(by_slot, default=0) for by_slot in placed)
         points = np.full((people, len(batch), joints, 3), np.nan, np.float32)
-        for at, (slots, poses) in enumerate(placed):
-            points[slots, at] = poses
+        for at, by_slot in enumerate(placed):
+            for slot, pose in by_slot.items():
+                points[slot, at] = pose
         yield Piece(np.array([number for number, _ in batch]), points)
+
+
+def by_confidence(poses: Points) -> Points:
+    """Sort one frame's 2D poses, the most confident first."""
+    confidence = np.nansum(poses[..., 2], axis=1)
+    return poses[np.argsort(-confidence, kind="stable")]
+
+
+def in_steady_slots(read: Callable[[], Iterable[Piece]], joints: int, planar: bool) -> Iterator[Piece]:
+    """Yield a recording as it is, unless its people plainly change places. Then they are matched.
+
+    This is for files whose slots may be either tracks or ranks. `read` is called twice, as a recording may be long.
+    """
+    if not any(_people_change_places(coordinates(piece.points, planar)) for piece in read()):
+        yield from read()
+        return
+    frames = ((int(number), piece.points[:, at]) for piece in read() for at, number in enumerate(piece.frames))
+    yield from matched(frames, joints, planar)
+
+
+def _people_change_places(positions: Points) -> bool:
+    """Whether a pose ever continues in another slot, and is plainly no continuation of that slot's last pose."""
+    if len(positions) < 2:
+        return False
+    positions = positions[:, seen_joints(positions).any(axis=(0, 2))]
+    before = positions[:, :-1]
+    after = positions[:, 1:]
+    # From each slot to each slot of the next frame: (people, people, frames - 1)
+    steps = np.stack([pose_distances(track, after) for track in before])
+    shortest = steps.min(axis=1)
+    if not np.isfinite(shortest).any():
+        return False
+    usual_step = np.median(shortest[np.isfinite(shortest)])
+    sizes = pose_sizes(before)[:, None]
+
+    slots = np.arange(len(positions))
+    staying = steps[slots, slots]
+    # The shorter of the two slots' own steps. It is infinite if one of them ends where the other begins.
+    own_step = np.minimum(staying[:, None], staying[None, :])
+    is_jump = np.isfinite(own_step) & (own_step > PLAINLY * usual_step) & (own_step > CLOSE * sizes)
+    continues = (steps < REACH * sizes) & (PLAINLY * steps < own_step)
+    return bool((is_jump & continues).any())

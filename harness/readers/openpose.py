@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from harness.errors import Damaged
 from harness.layouts import BODY_25, OPENPOSE
 from harness.readers.base import Points, Recording
-from harness.readers.matching import matched
+from harness.readers.matching import by_confidence, matched
 from harness.readers.own import OwnReader, cleaned, from_folders, plain_text
 from harness.readers.parts import MAX_FILE_BYTES, Part, read_json, walk
 
@@ -57,7 +57,8 @@ class OpenPose(OwnReader):
 
     def read(self, part: Part) -> Iterator[Recording]:
         label, sides = from_folders(part.name)
-        yield Recording(part.name, matched(self._frames(part), len(self.layout.joints)), label, sides)
+        pieces = matched(self._frames(part), len(self.layout.joints), planar=True)
+        yield Recording(part.name, pieces, label, sides)
 
     def _frames(self, part: Part) -> Iterator[tuple[int, Points]]:
         found = (FRAME.fullmatch(file.name) for file in part.path.iterdir() if not file.name.startswith("."))
@@ -67,4 +68,4 @@ class OpenPose(OwnReader):
             if wrong := [len(pose) for pose in values if len(pose) != 3 * len(self.layout.joints)]:
                 raise Damaged(file, f"a person has {wrong[0]} numbers, and {self.layout} needs three for each joint")
             poses = np.array(values, np.float64).reshape(len(values), 1, len(self.layout.joints), 3)
-            yield number, cleaned(poses, True, file, number)[:, 0]
+            yield number, by_confidence(cleaned(poses, True, file, number)[:, 0])

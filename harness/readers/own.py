@@ -1,9 +1,10 @@
 """Formats for users' own data, whose classes, skeleton and split are known only from the files."""
 
+import math
 import re
 import unicodedata
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from harness.errors import Damaged, HarnessError
 from harness.layouts import LAYOUTS, describe_count
 from harness.readers.base import MissingDataset, Options, Points, Reader, Recording, Skipped
 from harness.readers.parts import Part, walk
+from harness.readers.zeros import zeros_that_mean_missing
 from harness.skeleton import MAX_JOINTS, Layout, plain_name
 
 MAX_PEOPLE = 100  # in one clip
@@ -30,10 +32,26 @@ class OwnReader(Reader):
     is_benchmark = False
     splits = {"default": None}
     classes: tuple[str, ...] = ()  # or all their names, where a format numbers them
+    has_scores = True  # whether 2D poses come with confidences
 
     def __init__(self, source: str, options: Options) -> None:
         self.people = options.people or self.people
         super().__init__(source, options)
+        self._require_third_obeyed()
+
+    def _require_third_obeyed(self) -> None:
+        """Refuse `third` where the files themselves say otherwise."""
+        if not self.planar:
+            found, meaning = "z", "x, y and z"
+        elif self.has_scores:
+            found, meaning = "score", "x, y and a confidence"
+        else:
+            found, meaning = None, "only x and y"
+        if self.options.third not in (None, found):
+            raise HarnessError(
+                f"{self.source} has {meaning}, so its third channel cannot be read as `{self.options.third}`. "
+                "Leave --third (in a study, `third:`) out."
+            )
 
     @abstractmethod
     def read(self, part: Part) -> Iterator[Recording | Skipped]: ...
@@ -67,18 +85,6 @@ class OwnReader(Reader):
         if joints != len(layout.joints):
             raise HarnessError(f"{where} has {describe_count(joints)}, and {self.options.expecting} is {layout}.")
 
-    def third_is_a_score(self, points: NDArray[np.generic]) -> bool:
-        """For arrays of three channels, which do not say. A model's input gets the benefit of the doubt."""
-        if self.options.third:
-            return self.options.third == "score"
-        values = points.astype(np.float32)
-        third, in_pixels = values[..., 2], bool((np.abs(values[..., :2]) > 20).any())
-        if self.options.model and self.options.model.planar:
-            return not ((third < 0) | (third > (100 if in_pixels else 1.5))).any()
-        could_be = not ((third < 0) | (third > 1.5)).any() and bool((third > 0).any())
-        is_for_images = self.layout in LAYOUTS.values() and self.layout.up == "-y"
-        return could_be and not self.options.model and (in_pixels or is_for_images)
-
     def not_found(self, cause: str) -> HarnessError:
         return MissingDataset(f"{self.source} {cause}. Expected {self.expected}.")
 
@@ -96,6 +102,11 @@ class NeedsLayout(HarnessError):
     def __init__(self, message: str, joints: list[str], named: bool) -> None:
         super().__init__(message)
         self.joints, self.named = joints, named
+
+
+def spread_sample[T](items: Sequence[T], count: int) -> Sequence[T]:
+    """Take at most `count` of the items, evenly spread."""
+    return items[:: max(1, math.ceil(len(items) / count))]
 
 
 def plain_text(text: str) -> str:
@@ -118,8 +129,10 @@ def from_folders(name: str) -> tuple[str | None, dict[str, str]]:
     return next(iter(labels), None), {"default": sides[0]} if sides else {}
 
 
-def cleaned(values: NDArray[np.generic], planar: bool, where: object, first_frame: int = 0) -> Points:
-    """(people, frames, joints, 2 to 4) as three channels with NaN for missing joints.
+def cleaned(
+    values: NDArray[np.generic], planar: bool, where: object, first_frame: int = 0, layout: Layout | None = None
+) -> Points:
+    """Turn (people, frames, joints, 2 to 4) into three channels, with NaN for missing joints.
 
     The channels are x and y, then z unless `planar`, then a confidence or nothing.
     """
@@ -134,29 +147,15 @@ def cleaned(values: NDArray[np.generic], planar: bool, where: object, first_fram
             where, f"joint {joint} of frame {first_frame + frame} has the value {value:g}, which is out of range"
         )
     axes = 2 if planar else 3
-    coordinates, confidence = points[..., :axes], points[..., axes] if points.shape[-1] > axes else np.float32(1)
+    coordinates = points[..., :axes]
+    confidence = points[..., axes] if points.shape[-1] > axes else np.float32(1)
     missing = np.isnan(sum(np.moveaxis(coordinates, -1, 0))) | (confidence <= 0)
     missing |= np.logical_and.reduce([axis == -1 for axis in np.moveaxis(coordinates, -1, 0)])
-    missing |= _zeros_that_mean_missing(coordinates, missing)
+    coordinates[missing] = np.nan
+    missing |= zeros_that_mean_missing(coordinates, layout)
     result = np.empty((*points.shape[:3], 3), np.float32)
     result[..., :axes] = coordinates
     if planar:
         result[..., 2] = np.where(np.isnan(confidence), 1, confidence)
     result[missing] = np.nan
     return result
-
-
-def _zeros_that_mean_missing(coordinates: Points, missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Trackers write zeros for a joint that they did not see, but centred data has a real joint there.
-
-    So zeros count as missing where the origin lies well outside the rest of the pose, or where there is no rest.
-    """
-    zero = np.logical_and.reduce([axis == 0 for axis in np.moveaxis(coordinates, -1, 0)])
-    affected = zero.any(axis=2)
-    rest = np.where((zero | missing)[affected][..., None], np.nan, coordinates[affected])
-    low, high = np.fmin.reduce(rest, axis=1), np.fmax.reduce(rest, axis=1)
-    margin = (high - low).max(axis=1, keepdims=True, initial=0) / 2
-    # Pixels are never negative, so a pose close to the corner of its image is not taken for a centred one.
-    centred = ((low - margin <= 0) & (high + margin >= 0)).all(axis=1) & (low < 0).any(axis=1)
-    zero[affected] &= ~centred[:, None]
-    return zero

@@ -4,15 +4,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
 from harness.errors import Damaged, HarnessError
 
 MAX_FILE_BYTES = 256 * 2**20
-
-Json = TypeVar("Json", bound=BaseModel)
 
 
 class Part(NamedTuple):

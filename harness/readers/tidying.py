@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from harness.errors import Damaged
+from harness.readers.actors import choose_people
 from harness.readers.base import Piece, Points
+from harness.readers.poses import seen_joints
 
 MAX_FRAMES = 100_000  # in one clip; a recording that is cut into windows may have any number
 # Times the span of a typical pose. One clip in other units, or with -9999 for a gap, would swamp the input norm.
@@ -28,17 +30,14 @@ def joined(pieces: Iterable[Piece], where: object, limit: int | None = MAX_FRAME
 
 
 def tidied(points: Points, people: int | None = None, planar: bool = False) -> Points:
-    """Without the bodies that never appear and the frames in which nobody does.
-
-    Of more than `people`, those stay, in their order, who are seen most and in 2D with the most confidence.
-    """
-    seen = ~np.isnan(points[..., 0])
-    if people and len(points) > people:
-        presence = np.nansum(points[..., 2], axis=(1, 2)) if planar else seen.sum(axis=(1, 2))
-        kept = np.sort(np.argsort(-presence, kind="stable")[:people])
-        points, seen = points[kept], seen[kept]
-    there = np.asarray(seen.any(axis=2))
-    return points if there.all() else points[there.any(axis=1)][:, there.any(axis=0)]
+    """Drop the bodies that never appear, the bystanders among more than `people`, and the frames without anyone."""
+    present = seen_joints(points).any(axis=2)  # (people, frames)
+    kept = np.flatnonzero(present.any(axis=1))
+    if people and len(kept) > people:
+        kept = kept[choose_people(points[kept], people, planar)]
+    elif present.all():
+        return points
+    return np.ascontiguousarray(points[kept][:, present[kept].any(axis=0)])
 
 
 def extents(points: Points, planar: bool) -> tuple[float, float]:
