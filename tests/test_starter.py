@@ -36,7 +36,11 @@ def test_a_crowd_in_2d_with_missing_joints():
     clips["clip1"][:, :, COCO.index(COCO.centre)] = clips["clip3"][1, :3] = np.nan
     source = write_csv(Path("my: poses #1.csv"), csv_table(clips, COCO, ("x", "y", "score")))
     assert harness("init", source).exit_code == 0
-    launched = launch("study.yaml", *QUICK)
+    study = read_yaml(Path("study.yaml"))
+    study["recipe"]["train"]["epochs"] = 1
+    study["recipe"]["model"]["width"] = 4
+    Path("study.yaml").write_text(json.dumps(study))
+    launched = launch("study.yaml")
     assert (launched.exit_code, "Preparing" in launched.stderr) == (0, False)
     assert [one["id"] for one in json.loads(harness("predict", "study.yaml", source, "--json").stdout)] == list(clips)
     np.save("metres.npy", clips["clip0"] + (0, 0, 2))

@@ -74,6 +74,8 @@ def _people(store: Store, subjects: list[str | None]) -> set[str]:
 def _method(store: Store, split: str) -> Method:
     if READERS[store.manifest.origin.format].is_benchmark:
         return "benchmark"
+    if split in store.manifest.split_methods:
+        return store.manifest.split_methods[split]
     if split != "default":  # a split that the harness makes has no other name
         return "given"
     return "unrecorded"

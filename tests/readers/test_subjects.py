@@ -45,6 +45,7 @@ def test_a_clip_without_its_subject_is_refused_or_skipped(blank, tmp_path):
     store = stored("csv", source, skip_bad=True)
     facts = split_facts(store, "default")
     assert [entry.id for entry in store.manifest.skipped] == ["clip0"]
+    assert facts.method == "subject"
     assert (facts.train_subjects, facts.test_subjects, facts.shared_subjects) == (2, 1, ())
 
 
@@ -74,8 +75,16 @@ def test_subjects_on_both_sides_of_a_given_split_are_named(tmp_path):
         "csv", poses_with(tmp_path, subject=[*"aaaabbbbb", "B", "c", "c"], split=["train"] * 9 + ["test"] * 3)
     )
     facts = split_facts(store, "default")
-    assert facts.shared_subjects == ("b",)
+    assert (facts.method, facts.shared_subjects) == ("given", ("b",))
     assert "1 of the 2 test subjects also have training clips" in facts.describe()
+
+
+def test_a_split_without_subjects_says_so(tmp_path):
+    store = stored("csv", poses_with(tmp_path))
+    assert split_facts(store, "default").method == "class"
+    assert "whether the same people are on both sides is not known" in split_facts(store, "default").describe()
+    store.manifest.split_methods.clear()  # as in a store from before they were recorded
+    assert split_facts(store, "default").method == "unrecorded"
 
 
 def test_a_benchmarks_splits(store):
