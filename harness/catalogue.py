@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 SWITCHES = ("ssre", "mra", "mja", "mcr")
 CTR_GCN_FAMILY = {"ctr_gcn": set(), "te_stgcn": {"ssre", "mra"}, "ma_stgcn": set(SWITCHES)}  # and what is on in each
 ADAMW = {"optimizer": "adamw", "lr": 1e-3, "final_lr": 1e-6, "weight_decay": 0.01}
-HIGHEST_ADAMW_LR = 0.01  # a rate above it was chosen for SGD
 IMAGE_SIDE, HEATMAP_SIDE = 64, 56  # pixels, for clip_cnn and pose_c3d, unless model.image_size says otherwise
 HEATMAP_FRAMES = 48  # at most
 

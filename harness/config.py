@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from harness.catalogue import ADAMW, CTR_GCN_FAMILY, HIGHEST_ADAMW_LR, KINDS, SWITCHES
+from harness.catalogue import ADAMW, CTR_GCN_FAMILY, KINDS, SWITCHES
 from harness.errors import suggest
 
 Stream = Literal["joint", "joint_vel", "bone", "bone_vel"]
@@ -165,7 +165,7 @@ class Train(Settings):
         """What is not set follows the model, or else the optimiser that has been set."""
         given, usual = self.model_dump(exclude_unset=True), KINDS[model].train if model in KINDS else {}
         own = usual.get("optimizer", "sgd")
-        optimizer = given.get("optimizer", "sgd" if given.get("lr", 0) > HIGHEST_ADAMW_LR else own)
+        optimizer = given.get("optimizer", own)
         if optimizer != own:
             usual = {"clip_gradients": usual.get("clip_gradients", 0)} | (ADAMW if optimizer == "adamw" else {})
         return self.model_validate(self.model_dump() | usual | given)

@@ -28,7 +28,8 @@ def test_a_switch_overrides_the_name():
     [
         ({"model.name": "p_lstm"}, ("adamw", 3e-3, 0.01)),
         ({"model.name": "p_lstm", "train.lr": 1e-3}, ("adamw", 1e-3, 0.01)),
-        ({"model.name": "p_lstm", "train.lr": 0.1}, ("sgd", 0.1, 4e-4)),
+        ({"model.name": "p_lstm", "train.lr": 0.011}, ("adamw", 0.011, 0.01)),
+        ({"model.name": "p_lstm", "train.optimizer": "sgd"}, ("sgd", 0.1, 4e-4)),
         ({"model.name": "st_gcn", "train.lr": 1e-3}, ("sgd", 1e-3, 1e-4)),
         ({"train.optimizer": "adamw"}, ("adamw", 1e-3, 0.01)),
     ],
