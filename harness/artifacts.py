@@ -4,24 +4,31 @@ A trial works in `<output>/unfinished/<name>` and its results then move to `<out
 `trial.json` marks them whole. A finished trial that has to make way moves to `<output>/replaced`.
 """
 
+import io
 import json
+import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple, TypeVar
+from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from harness.errors import HarnessError, require_known_version
 from harness.files import Location, files_in, move_folder, remove_tree, write_text
+from harness.fingerprints import Probe
 from harness.trial import Trial
 
 VERSION = 1
 RECORD = "trial.json"
 MIXED_CODE = "mixed"  # the fingerprint of a trial that one version of the code began and another continued
 
-Versioned = TypeVar("Versioned", bound=BaseModel)
+# The files of an unfinished trial that the harness wrote.
+WORKING_FILE = re.compile(r"epoch\d+-\w+-[0-9a-f]{8}\.pt|probe-\w+\.json|error\.txt|results/.+|\..+\.partial")
+
+log = logging.getLogger(__name__)
 
 
 class Epoch(BaseModel):
@@ -43,6 +50,7 @@ class Record(BaseModel):
     version: int = VERSION
     trial: Trial
     code: str
+    probe: Probe | None = None  # of that code. Trials from before probes, and those of mixed code, have none.
     train_clips: int
     parameters: int
     flops: int | None = None  # for one clip
@@ -98,6 +106,16 @@ class TrialFolder:
     def checkpoints(self) -> list[Checkpoint]:
         return checkpoints_among(files_in(self.unfinished))
 
+    def probe(self, code: str) -> Probe | None:
+        """Read the probe that goes with the checkpoints of some code. None if it is missing or damaged."""
+        try:
+            return Probe.model_validate_json((self.unfinished / f"probe-{code}.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def save_probe(self, code: str, probe: Probe) -> None:
+        write_text(self.unfinished / f"probe-{code}.json", probe.model_dump_json())
+
     def record(self) -> Record | None:
         """None unless the trial has finished."""
         return read_versioned(self.finished / RECORD, Record, "move its folder away to retrain")
@@ -108,7 +126,17 @@ class TrialFolder:
         if files_in(self.finished):
             set_aside(self.output, self.finished, RECORD)
         move_folder(self.results, self.finished, RECORD)
-        remove_tree(self.unfinished)
+        self.remove_working_files()
+
+    def remove_working_files(self) -> None:
+        """Delete the unfinished trial's files. Whatever else someone has put in its folder stays."""
+        names = files_in(self.unfinished)
+        own_names = [name for name in names if WORKING_FILE.fullmatch(name)]
+        if own_names == names:
+            remove_tree(self.unfinished)
+            return
+        for name in own_names:
+            (self.unfinished / name).unlink(missing_ok=True)
 
 
 class Order(BaseModel):
@@ -155,22 +183,63 @@ class Inventory:
         self.output = output
         self.records: dict[str, Record] = {}
         self.files: dict[str, set[str]] = {}  # of each of those
+        self._is_whole: dict[str, bool] = {}
         for name, files in _by_folder(output / "trials").items():
             self._add(name, files)
         unfinished = {name: checkpoints_among(files) for name, files in _by_folder(output / "unfinished").items()}
         self.latest_checkpoints = {name: found[-1] for name, found in unfinished.items() if found}
 
+    def has(self, name: str) -> bool:
+        """Whether the trial has finished, or has a checkpoint."""
+        return name in self.records or name in self.latest_checkpoints
+
     def reload(self, name: str) -> None:
+        self._is_whole.pop(name, None)
         self._add(name, files_in(TrialFolder(self.output, name).finished))
 
     def whole(self, name: str) -> Record | None:
-        """The record of a trial that has finished, and still has its files."""
-        record = self.records.get(name)
-        return record if record and set(record.trial.result_files()) <= self.files[name] else None
+        """Return the record of a trial that has finished, and still has all of its weights and scores."""
+        if name not in self.records:
+            return None
+        if name not in self._is_whole:
+            self._is_whole[name] = self._has_its_results(name)
+        return self.records[name] if self._is_whole[name] else None
+
+    def _has_its_results(self, name: str) -> bool:
+        for file in self.records[name].trial.result_files():
+            path = TrialFolder(self.output, name).finished / file
+            if file not in self.files[name]:
+                return False
+            if _is_cut_short(path):
+                log.warning(f"{path} is damaged, so its trial counts as unfinished.")
+                return False
+        return True
 
     def _add(self, name: str, files: list[str]) -> None:
         if RECORD in files and (record := TrialFolder(self.output, name).record()):
             self.records[name], self.files[name] = record, set(files)
+
+
+def _is_cut_short(path: Location) -> bool:
+    """Whether a model or score file ends too early. This reads only a few bytes of it."""
+    with path.open("rb") if isinstance(path, Path) else path.reader() as file:
+        size = file.seek(0, io.SEEK_END)
+        if size < 8:
+            return True
+        if path.name.endswith(".parquet"):
+            file.seek(size - 4)
+            return file.read(4) != b"PAR1"
+        # A safetensors file has the length of its JSON header, the header, and the tensors at the header's offsets.
+        file.seek(0)
+        header_size = int.from_bytes(file.read(8), "little")
+        if 8 + header_size > size:
+            return True
+        try:
+            header = json.loads(file.read(header_size))
+            ends = [tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__"]
+        except (ValueError, KeyError):
+            return True
+        return size < 8 + header_size + max(ends, default=0)
 
 
 def _by_folder(root: Location) -> dict[str, list[str]]:

@@ -1,16 +1,14 @@
 """What a recipe takes from outside the harness: weights to start from, and a user's own network."""
 
 import hashlib
-import importlib.util
-import sys
-from pathlib import Path
 
 from harness.cards import Card, model_file, read_card
 from harness.catalogue import SWITCHES
-from harness.config import Recipe
+from harness.config import Model, Recipe
 from harness.errors import HarnessError
 from harness.files import Location, location
-from harness.fingerprints import code_fingerprint
+from harness.own_code import OwnCode, read_code, running_code
+from harness.own_code import network_source as network_source
 from harness.trial import Borrowed, Trial
 
 INHERITED = (
@@ -25,6 +23,7 @@ class Lender:
 
     def __init__(self) -> None:
         self._models: dict[str, tuple[Location, str, Card]] = {}
+        self._own_code: dict[Model, OwnCode] = {}
 
     def _model(self, given: str) -> tuple[Location, str, Card]:
         if given not in self._models:
@@ -55,38 +54,24 @@ class Lender:
 
     def borrowed(self, recipe: Recipe) -> Borrowed:
         file, digest = self._model(recipe.model.init)[:2] if recipe.model.init else (None, None)
-        return Borrowed(init=file, init_digest=digest, network_code=_network_code(recipe))
+        if not recipe.model.is_custom:
+            return Borrowed(init=file, init_digest=digest)
+        if recipe.model not in self._own_code:
+            self._own_code[recipe.model] = read_code(recipe.model)
+        code = self._own_code[recipe.model]
+        return Borrowed(init=file, init_digest=digest, network_code=code.network, imported_code=code.imported)
 
 
 def require_unchanged(trial: Trial) -> None:
-    """To be called where the trial runs."""
+    """Refuse to train with other weights or code than the launch found. To be called where the trial runs."""
     file, recipe = trial.borrowed.init, trial.recipe
     if file and not (file.is_file() and _digest(file.read_bytes()) == trial.borrowed.init_digest):
         raise HarnessError(f"model.init: {file} has changed since the launch, or this node cannot see it.")
-    if _network_code(recipe) != trial.borrowed.network_code:
-        raise HarnessError(f"model.name: the code of {recipe.model.name} is not what the launch found. Launch again.")
-
-
-def network_source(name: str) -> Path:
-    """The file or top-level package of a user's network. Nothing is imported."""
-    if "" not in sys.path:
-        sys.path.append("")  # as `python -m` has it, and the `harness` command has not
-    top = name.partition(":")[0].partition(".")[0]
-    spec = importlib.util.find_spec(top)
-    found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
-    if not found or not (Path(found).is_dir() or found.endswith(".py")):
-        raise HarnessError(f"model.name: there is no module '{top}' in the working directory or installed, for {name}.")
-    return Path(found).absolute()
-
-
-def _network_code(recipe: Recipe) -> str | None:
     if not recipe.model.is_custom:
-        return None
-    source = network_source(recipe.model.name)
-    try:
-        return code_fingerprint((source.name,), source.parent)
-    except SyntaxError as error:
-        raise HarnessError(f"model.name: {source}, line {error.lineno}: {error.msg}") from None
+        return
+    code = running_code(recipe.model)
+    if code.network != trial.borrowed.network_code or trial.borrowed.imported_code not in (None, code.imported):
+        raise HarnessError(f"model.name: the code of {recipe.model.name} is not what the launch found. Launch again.")
 
 
 def _digest(content: bytes) -> str:

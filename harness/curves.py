@@ -14,6 +14,8 @@ from harness.artifacts import Epoch, Order
 from harness.files import Location, extend, files_in, remove_tree
 from harness.trial import decay_label
 
+EVENTS_FILE = re.compile(r"events\.out\.tfevents\.\d+")  # TensorBoard's own writers add a host's name
+
 
 class Curves:
     def __init__(self, order: Order, history: list[Epoch]) -> None:
@@ -25,13 +27,15 @@ class Curves:
         self._file: Location = root / run / f"events.out.tfevents.{time.time_ns()}"
         for name in files_in(root):
             folder, _, file = name.partition("/")
-            continuable = folder == run and file.startswith("events") and not self._written
+            if not folder.endswith(ending) or not EVENTS_FILE.fullmatch(file):
+                continue
+            continuable = folder == run and not self._written
             if continuable and self._content.startswith(found := (root / name).read_bytes()):
                 self._file, self._written = root / name, len(found)
-            elif folder == run:
-                (root / name).unlink(missing_ok=True)
-            elif folder.endswith(ending):  # under the label that it had in another grid
+            elif folder != run and files_in(root / folder) == [file]:  # under the label that it had in another grid
                 remove_tree(root / folder)
+            else:
+                (root / name).unlink(missing_ok=True)
         if history:
             self._flush()
 

@@ -15,10 +15,15 @@ from harness.errors import HarnessError
 from harness.terminal import say
 
 if TYPE_CHECKING:
+    from harness.config import Recipe
+    from harness.fingerprints import Probe
     from harness.sites import Site
+    from harness.study.agenda import Agenda
+    from harness.study.code_checks import OldCode, Prober
     from harness.study.estimate import Estimate
     from harness.study.plan import Plan
-    from harness.study.state import OldCode, State
+    from harness.study.state import State
+    from harness.task import Task
 
 IN_RAY_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
@@ -38,8 +43,8 @@ def launch(
         str | None, typer.Option(metavar="A", help="Run on a Ray cluster: auto, or its head's HOST:PORT.")
     ] = None,
     dashboard: Annotated[bool, typer.Option("--dashboard", help="Serve Ray's dashboard on loopback.")] = False,
-    keep_old: Annotated[bool, typer.Option("--keep-old", help="Use what other training code has trained.")] = False,
-    retrain_old: Annotated[bool, typer.Option("--retrain-old", help="Train that again.")] = False,
+    keep_old: Annotated[bool, typer.Option("--keep-old", help="Use trials whose code computes otherwise.")] = False,
+    retrain_old: Annotated[bool, typer.Option("--retrain-old", help="Train those trials again.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Prepare the data if needed, train what is missing, fuse, and report."""
@@ -87,7 +92,7 @@ def preview(plan: "Plan", old_code: "OldCode | None", estimate_on: "Site | None"
                 stores[name] = store
         except MissingDataset as error:
             say(f"Note: {str(error).splitlines()[0]}")
-    state = State(plan, stores, old_code)
+    state = State(plan, stores, old_code, make_prober())
     show_plan(state, estimated(state, estimate_on) if estimate_on else None, as_json)
     if question := old_code_question(state):
         say(question)
@@ -109,6 +114,7 @@ def run(plan: "Plan", config: Path, old_code: "OldCode | None", site: "Site", as
     from harness.locks import sole_writer
     from harness.report import clear_up, write_report
     from harness.report.findings import Findings
+    from harness.report.ownership import require_own_files
     from harness.study.checks import require_lasting
     from harness.study.datasets import locate_all
     from harness.study.outline import Outliner
@@ -116,14 +122,18 @@ def run(plan: "Plan", config: Path, old_code: "OldCode | None", site: "Site", as
     from harness.study.state import State
 
     require_lasting(plan.study.output)
+    require_own_files(plan.study)
     datasets = locate_all(plan.study, plan.datasets)
     with sole_writer(plan.study.output), site.connected():
         close_last_status(plan.study.output)
         clear_up(plan.study.output)
         if not all(dataset.store for dataset in datasets.values()):
             site.check()
-        state = State(plan, {name: dataset.prepared() for name, dataset in datasets.items()}, old_code)
-        if question := old_code_question(state):
+        stores = {name: dataset.prepared() for name, dataset in datasets.items()}
+        state = State(plan, stores, old_code, make_prober())
+        question = old_code_question(state)
+        state.save_code_checks()
+        if question:
             raise HarnessError(question)
         outliner = Outliner(state, config)
         for note in outliner.notes:
@@ -137,27 +147,57 @@ def run(plan: "Plan", config: Path, old_code: "OldCode | None", site: "Site", as
             if state.pending():
                 outliner.refresh()
                 site.run(agenda)
-            write_report(findings := Findings(state.output, outliner.write(failures := agenda.failures())))
+            state.save_code_checks()
+            findings = Findings(state.output, outliner.write(agenda.failures()))
+            write_report(findings)
             site.conclude(state)
     show_results(findings, plan.study.output, as_json, agenda.trained)
-    if pending := len(state.pending()):
-        causes = "".join(f"\n  {label}: {cause}" for label, cause in failures.items())
-        waiting = sum(progress.state == "waiting" for progress in agenda.trainings.values())
-        raise HarnessError(
-            f"{pending} of {len(plan.trainings)} trainings did not finish.{causes}"
-            + f"\n  {waiting} more depend on those." * bool(waiting)
-            + "\nLaunching again continues each from its last finished epoch." * (not agenda.is_hopeless)
-        )
+    if state.pending():
+        raise HarnessError(describe_unfinished(agenda))
+
+
+def describe_unfinished(agenda: "Agenda") -> str:
+    state = agenda.state
+    lines = [f"{len(state.pending())} of {len(state.plan.trainings)} trainings did not finish."]
+    lines += [f"  {label}: {cause}" for label, cause in agenda.failures().items()]
+    waiting = sum(progress.state == "waiting" for progress in agenda.trainings.values())
+    if waiting:
+        lines.append(f"  {waiting} more depend on those.")
+    if not agenda.is_hopeless:
+        lines.append("Launching again continues each from its last finished epoch.")
+    return "\n".join(lines)
+
+
+def make_prober() -> "Prober":
+    """Make the function that probes today's code. It loads torch only if it is called, and then says why."""
+    announced = False
+
+    def prober(recipe: "Recipe", task: "Task") -> "Probe | None":
+        nonlocal announced
+        if not announced:
+            say("The harness has changed since some trials began. Checking whether it still computes the same")
+            announced = True
+        from harness.training.probe import probe_training
+
+        return probe_training(recipe, task)
+
+    return prober
 
 
 def old_code_question(state: "State") -> str | None:
-    old = state.from_old_code()
-    if not old or state.old_code:
+    """Word the choice that the user has to make about trials from other code, if there is one."""
+    unanswered = {name: check for name, check in state.old_code_checks() if check.verdict == "changed"}
+    if not unanswered:
         return None
+    example = max(unanswered, key=lambda name: len(unanswered[name].differences))
+    if differences := unanswered[example].differences:
+        evidence = f"For {example}, it now gives other figures in: {', '.join(differences)}."
+    else:
+        evidence = f"There is no probe of {example} to show whether it still computes the same."
     return (
-        f"The training code has changed since {len(old)} of this study's trials began, such as {old[0]}.\n"
+        f"The training code has changed since {len(unanswered)} of this study's trials began. {evidence}\n"
         "Add --keep-old to use and continue them as they are (the report will say so), or --retrain-old to train "
-        f"them again (the finished ones move to {state.plan.study.output / 'replaced'})."
+        f"them again (the old ones move to {state.plan.study.output / 'replaced'}). Your answer is remembered."
     )
 
 

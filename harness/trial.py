@@ -1,6 +1,7 @@
 """A trial: one training with everything settled, and named after all that decides its weights."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -34,6 +35,7 @@ class Borrowed(BaseModel, frozen=True):
     init: Location | None = None  # the file of `model.init`
     init_digest: str | None = None
     network_code: str | None = None  # the fingerprint of a user's network
+    imported_code: str | None = None  # and of the user's other modules that it imports
 
 
 class Trial(BaseModel):
@@ -56,13 +58,18 @@ class Trial(BaseModel):
         sampling = [self.hard_classes, self.hard_weight] if self.hard_classes else None
         candidate = [] if self.tested else [sorted(self.decays)]  # a search judges each decay on its own
         recipe = recipe_identity(self.recipe.changed({"model.init": self.borrowed.init_digest}))
-        code = [self.borrowed.network_code] if self.borrowed.network_code else []
+        code = [part for part in (self.borrowed.network_code, self.borrowed.imported_code) if part]
         identity = digest([recipe, self.fingerprint, sampling, self.held_out, *candidate, *code])
         return f"{self.recipe.model.name.rpartition(':')[2]}-{self.recipe.data.stream}-{identity[:10]}"
 
     @property
     def evaluated_on(self) -> Side:
         return "validation" if self.held_out else "test"
+
+    def with_decays(self, decays: Iterable[float]) -> Self:
+        """Copy the trial with these EMA decays, each once. The first becomes its recipe's."""
+        distinct = tuple(dict.fromkeys(decays))
+        return self.model_copy(update={"decays": distinct, "recipe": self.recipe.changed({"train.ema": distinct[0]})})
 
     def weights_file(self, decay: float) -> str:
         return f"model{self._suffix(decay)}.safetensors"
@@ -72,7 +79,13 @@ class Trial(BaseModel):
         return f"scores{other_side}{self._suffix(decay)}.parquet"
 
     def result_files(self) -> list[str]:
-        return [file(decay) for decay in self.decays for file in (self.weights_file, self.scores_file)]
+        """List the weights and scores that the finished trial must have."""
+        files = []
+        for decay in self.decays:
+            files += [self.weights_file(decay), self.scores_file(decay)]
+            if self.held_out and self.tested:
+                files.append(self.scores_file(decay, "test"))
+        return files
 
     def _suffix(self, decay: float) -> str:
         return "" if decay == self.decays[0] else f"-ema{decay_label(decay)}"

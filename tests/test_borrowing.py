@@ -8,8 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from harness.fingerprints import code_fingerprint
 from harness.models import saved
+from harness.study.plan import make_plan
+from harness.study.spec import load_study
 from tests.helpers import OWN_NETWORK, harness, launch, launch_json, write_study
 from tests.own_files import made_up_clips, stored, write_npy
 
@@ -68,6 +69,15 @@ def test_a_start_counts_by_its_content(start, store, tmp_path):
     assert launch_json(study, "model.name=te_stgcn", "model.width=8")["trained"] == 1
 
 
+def test_a_search_counts_its_start_by_content_too(start, store, tmp_path):
+    study = write_study(tmp_path, store, experiments={"tuned": {"search": {"ranges": {"train.lr": [0.01, 0.02]}}}})
+    identities = set()
+    for path in (start, shutil.copy(start, tmp_path)):
+        [search] = make_plan(load_study(study, [f"model.init={path}", "model.width=8"])).searches
+        identities.add(search.identity)
+    assert len(identities) == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -90,6 +100,5 @@ def test_a_users_network_trains_and_predicts(store, tmp_path, monkeypatch):
     evaluated = harness("evaluate", "out", store.folder, "--network", "my_net:Net", "--json")
     assert json.loads(evaluated.stdout)["top1"] == result["top1"]
     (tmp_path / "my_net.py").write_text(OWN_NETWORK + "\nNet.changed = True\n")
-    code_fingerprint.cache_clear()  # as a new launch has it
     assert launch_json(study, *settings, "--dry-run")["pending"] == 1
     assert "no module 'my_nets'" in launch(study, "model.name=my_nets:Net").stderr

@@ -70,7 +70,8 @@ def test_a_full_disk_is_named_and_the_last_checkpoints_survive_it(tmp_path, stor
     subprocess.run([*private, "sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True, timeout=300)
     assert "is full" in (tmp_path / "full").read_text()
     assert "Traceback" not in (tmp_path / "full").read_text()
-    assert [name[:9] for name in (tmp_path / "left").read_text().split()] == ["epoch0001", "epoch0002"]
+    left = [name.partition("-")[0] for name in (tmp_path / "left").read_text().split()]
+    assert left == ["epoch0001", "epoch0002", "probe"]
     assert weights(tmp_path / "grown") == weights(tmp_path / "undisturbed")
 
 
@@ -167,5 +168,6 @@ def test_changed_code_asks_before_it_drops_or_continues_a_checkpoint(tmp_path, s
     file.rename(file.with_name(f"{epoch}-older-{checksum}"))
     assert "--keep-old" in launch(study, "train.epochs=2").stderr
     launch_json(study, "train.epochs=2", "--keep-old")
+    launch_json(study, "train.epochs=2")  # the answer also covers the finished trial
     assert began == [1, 2, 2]
     assert "earlier version of the training code" in (tmp_path / "out/report.md").read_text("utf-8")

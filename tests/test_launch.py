@@ -49,9 +49,9 @@ def contents(folder):
 
 
 def age(output, pattern):
-    """As if other code had trained them."""
+    """As if code from before probes had trained them."""
     for path in output.glob(f"trials/{pattern}/trial.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"code": "older"}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"code": "older", "probe": None}))
 
 
 def test_results_are_what_the_score_files_say(finished):
@@ -121,6 +121,7 @@ def test_changed_code_stops_the_launch_until_the_user_chooses(study):
         assert refused.exit_code == 1
         assert "--keep-old" in refused.stderr
     assert launch_json(study, "--keep-old")["trained"] == 0
+    assert launch_json(study)["trained"] == 0  # the answer is remembered
     assert "earlier version of the training code" in (output / "report.md").read_text(encoding="utf-8")
     assert launch_json(study, "--retrain-old")["trained"] == 1
     assert launch_json(study)["trained"] == 0

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from harness.config import Recipe
-from harness.fingerprints import code_fingerprint
+from harness.fingerprints import syntax_fingerprint
 from harness.trial import Trial
 from tests.helpers import trial
 
@@ -28,7 +28,7 @@ def test_identity_follows_what_shapes_the_weights(store, fields):
     assert trial(store, **fields).name != trial(store).name
 
 
-def test_code_fingerprint_sees_code_and_not_prose(tmp_path):
+def test_a_syntax_fingerprint_sees_code_and_not_prose(tmp_path):
     sources = {
         "plain.py": "def f():\n    return 1\n",
         "prose.py": '"""Module."""\n\ndef f( ):\n    """Doc."""\n    return 1  # one\n',
@@ -36,5 +36,5 @@ def test_code_fingerprint_sees_code_and_not_prose(tmp_path):
     }
     for name, source in sources.items():
         (tmp_path / name).write_text(source)
-    plain, prose, other = (code_fingerprint((name,), tmp_path) for name in sources)
+    plain, prose, other = (syntax_fingerprint([tmp_path / name]) for name in sources)
     assert plain == prose != other

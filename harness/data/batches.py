@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.config import Recipe
+from harness.config import Recipe, Train
 from harness.data.cache import Decoded
 from harness.features import Draws, Features
 
@@ -19,6 +19,22 @@ class Batch(NamedTuple):
     clips: Tensor  # (N, M, C, T, V)
     present: Tensor  # which of the N × M slots hold a body
     labels: Tensor
+
+
+def draw_epoch(
+    train: Train, rows: Rows, weights: NDArray[np.float64] | None, epoch: int
+) -> tuple[Rows, NDArray[np.float32]]:
+    """Draw an epoch's order of clips, and a row of random numbers for the augmentation of each."""
+    random = np.random.default_rng([train.seed, epoch])
+    if weights is None:
+        order = random.permutation(rows)
+    else:
+        chances = weights / weights.sum()
+        order = random.choice(rows, len(rows), p=chances)
+    # In this order, so that a seed's draws of one kind do not depend on how many kinds follow it.
+    first = random.random((len(order), 3), np.float32)
+    draws = np.hstack([first, random.random((len(Draws._fields) - 3, len(order)), np.float32).T])
+    return order, draws
 
 
 class Batches:
@@ -36,14 +52,7 @@ class Batches:
 
     def groups(self, rows: Rows, weights: NDArray[np.float64] | None, epoch: int) -> Iterator[list[Batch]]:
         """The batches of each optimiser step. With `weights`, clips are drawn with replacement."""
-        random = np.random.default_rng([self.train.seed, epoch])
-        if weights is None:
-            order = random.permutation(rows)
-        else:
-            order = random.choice(rows, len(rows), p=weights / weights.sum())
-        # In this order, so that a seed's draws of one kind do not depend on how many kinds follow it.
-        first = random.random((len(order), 3), np.float32)
-        draws = np.hstack([first, random.random((len(Draws._fields) - 3, len(order)), np.float32).T])
+        order, draws = draw_epoch(self.train, rows, weights, epoch)
         size, group = self.train.batch_size, min(len(order), self.train.batch_size * self.train.accumulate)
         for step in range(self.train.steps_per_epoch(len(order))):
             starts = range(step * group, (step + 1) * group, size)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from harness.borrowing import network_source
 from harness.config import Model
 from harness.errors import HarnessError, suggest
+from harness.own_code import network_source, running_code
 from harness.task import Task
 
 
@@ -40,4 +40,9 @@ def adapted(name: str) -> Callable[[Model, Task], nn.Module]:
         inspect.signature(make).bind("settings", "task")
     except TypeError:
         raise HarnessError(f"model.name: {name} should take two arguments, (settings, task).") from None
-    return lambda settings, task: Adapted(make(settings, task), name, len(task.classes))
+
+    def build(settings: Model, task: Task) -> nn.Module:
+        running_code(settings)  # notes what was imported, before anyone can edit it
+        return Adapted(make(settings, task), name, len(task.classes))
+
+    return build

@@ -14,12 +14,13 @@ from harness.artifacts import Inventory, Record, TrialFolder, read_versioned, se
 from harness.config import Recipe
 from harness.data.store import Store
 from harness.errors import HarnessError
-from harness.files import remove_tree, write_text
+from harness.files import Location, write_text
 from harness.fingerprints import code_fingerprint, digest
 from harness.scores import Scores
 from harness.study import checks
+from harness.study.code_checks import Check, CodeChecks, OldCode, Prober
 from harness.study.holdout import FEWEST_FOLDS, held_out_by, held_out_rows
-from harness.study.plan import Cell, Plan
+from harness.study.plan import Cell, Plan, SearchKey
 from harness.study.progress import Progress
 from harness.study.space import Point, Tried
 from harness.trial import Trial
@@ -43,7 +44,7 @@ class Ledger(BaseModel):
     """What the finished trials' own files do not say."""
 
     version: int = VERSION
-    code: str
+    code: str  # that the search began with
     candidates: list[Point] = []
     losses: dict[str, Loss] = {}  # by trial
     spared: list[str] = []  # trials that were stopped, and then run to their end after all
@@ -58,30 +59,55 @@ class Entry(NamedTuple):
     name: str
 
 
+def _folder_of(search: SearchKey, output: Location, store: Store) -> Location:
+    """Find the search's folder. One that began under its former identity stays there."""
+
+    def folder(identity: str) -> Location:
+        return output / "searches" / digest([identity, store.manifest.fingerprint])[:10]
+
+    if search.former_identity and (folder(search.former_identity) / LEDGER).is_file():
+        return folder(search.former_identity)
+    return folder(search.identity)
+
+
 class Contest:
-    def __init__(self, plan: Plan, cell: Cell, store: Store, retrain_old: bool) -> None:
+    def __init__(self, plan: Plan, cell: Cell, store: Store, old_code: OldCode | None, prober: Prober | None) -> None:
         assert cell.key.search is not None
         study, search, self.lender = plan.study, plan.search(cell), plan.lender
         self.study, self.cell, self.store, self.search = study, cell, store, search
         self.label = f"{cell.search_label} search"
-        self.folder = (
-            study.output.absolute() / "searches" / digest([cell.key.search.identity, store.manifest.fingerprint])[:10]
-        )
+        self.folder = _folder_of(cell.key.search, study.output.absolute(), store)
         self.folds = list(dict.fromkeys(held_out_rows(store, cell.key.benchmark.split, FEWEST_FOLDS)))
         self.held_out_by = held_out_by(store, cell.key.benchmark.split, FEWEST_FOLDS)
         self._clips = store.counts(cell.key.benchmark.split)[0]
         if not all(0 < len(rows) < self._clips for rows in self.folds):
             raise HarnessError(f"{cell.key.benchmark} has too few training clips to hold any out for a search.")
         self.size = search.size(cell.recipe)
-        saved = read_versioned(self.folder / LEDGER, Ledger, REMEDY)
-        self._outdated = saved is not None and saved.code != code_fingerprint() and retrain_old
-        self.ledger = saved if saved and not self._outdated else Ledger(code=code_fingerprint())
+        self.ledger = read_versioned(self.folder / LEDGER, Ledger, REMEDY) or Ledger(code=code_fingerprint())
+        self.code_checks = CodeChecks(self.folder, old_code, prober)
+        self._outdated = False  # whether the folder holds a search that is to be run again, and must first make way
         self._inventory = Inventory(self.folder)
         try:
             self.entries = [self._entry(number, 0) for number in range(min(self.size, len(self.ledger.candidates)))]
         except ValueError:
             raise HarnessError(f"{self.folder / LEDGER} is damaged. Restore it, or {REMEDY}.") from None
         self._scores: dict[str, NDArray[np.float64]] = {}
+        self.old_code_checks = self._check_code()
+        if any(check.verdict == "retrain" for check in self.old_code_checks):
+            self._outdated = True
+            self.ledger = Ledger(code=code_fingerprint())
+            self.entries = []
+            self._scores = {}
+
+    def _check_code(self) -> list[Check]:
+        """Check the candidates' trials. Returns the checks of those whose code is not known to equal today's."""
+        found = []
+        for entry in self.entries + self._later_folds():
+            if record := self.record(entry):
+                found.append(self.code_checks.of_record(record, self.store))
+            elif checkpoint := self._inventory.latest_checkpoints.get(entry.name):
+                found.append(self.code_checks.of_checkpoint(entry.trial, checkpoint, self.store))
+        return [check for check in found if check.verdict != "same"]
 
     def recipe(self, settings: Point) -> Recipe:
         return self.lender.completed(self.study.recipe.changed(self.cell.changes | settings))
@@ -98,6 +124,7 @@ class Contest:
             tested=False,
             gpu_speedups=self.study.gpu_speedups,
         )
+        trial = self.code_checks.as_stored(trial, self._inventory)
         return Entry(candidate, fold, trial, trial.name)
 
     def record(self, entry: Entry) -> Record | None:
@@ -126,7 +153,8 @@ class Contest:
 
     @property
     def from_old_code(self) -> bool:
-        return self.ledger.code != code_fingerprint()
+        """Whether its winner rests on trials that were kept from other code."""
+        return any(check.verdict != "retrain" for check in self.old_code_checks)
 
     def open_entries(self) -> list[Entry]:
         """Those that have been drawn, or have earned more folds, and have not ended."""
@@ -138,7 +166,9 @@ class Contest:
             return None
         if self._outdated:
             set_aside(self.study.output.absolute(), self.folder, LEDGER)
-            self._outdated, self._inventory = False, Inventory(self.folder)
+            self._outdated = False
+            self._inventory = Inventory(self.folder)
+            self.code_checks = CodeChecks(self.folder)
         self.ledger.candidates.append(self.search.draw(self.cell.recipe, [self.outcome(e) for e in self.entries]))
         self.entries.append(entry := self._entry(len(self.entries), 0))
         try:
@@ -163,7 +193,7 @@ class Contest:
     def lose(self, entry: Entry, loss: Loss) -> None:
         self.ledger.losses[entry.name] = loss
         self._save()
-        remove_tree(TrialFolder(self.folder, entry.name).unfinished)
+        TrialFolder(self.folder, entry.name).remove_working_files()
 
     def reload(self, entry: Entry) -> None:
         self._inventory.reload(entry.name)
@@ -188,7 +218,9 @@ class Contest:
         return [self._progress(number, 0, self.cell.recipe) for number in range(len(self.entries), self.size)]
 
     def _progress(self, candidate: int, fold: int, recipe: Recipe) -> Progress:
-        label = f"{self.label} {candidate + 1}" + f" fold {fold + 1}" * bool(fold)
+        label = f"{self.label} {candidate + 1}"
+        if fold:
+            label += f" fold {fold + 1}"
         share = 1 if fold else self.search.expected_share()
         return Progress(label=label, epochs=recipe.train.epochs, held_out=True, candidate=True, share=share)
 

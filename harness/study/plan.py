@@ -35,6 +35,7 @@ class Benchmark(NamedTuple):
 class SearchKey(NamedTuple):
     benchmark: Benchmark
     identity: str
+    former_identity: str | None = None  # earlier versions counted `model.init` by its path, not by its content
 
 
 class Key(NamedTuple):
@@ -76,7 +77,8 @@ class Cell:
     def label_without(self, *keys: str) -> str:
         settings = (f"{key.rpartition('.')[2]}={value}" for key, value in self.point.items() if key not in keys)
         named = (setting.removeprefix("variant=") for setting in settings)
-        return " ".join([self.experiment, *named]) + " (held out)" * self.key.fits_weights
+        label = " ".join([self.experiment, *named])
+        return f"{label} (held out)" if self.key.fits_weights else label
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,7 @@ def make_plan(study: Study) -> Plan:
     cells = [cell for cell in cells if study.only is None or cell.key.benchmark.dataset in study.only]
     if not cells:
         raise HarnessError(f"only: no experiment uses {' or '.join(study.only or ())}.")
-    cells = list(_with_searches(study, cells))
+    cells = list(_with_searches(study, lender, cells))
     twins = [
         replace(cell, key=cell.key._replace(holdout=FOR_FITTING, weighted=False))
         for cell in cells
@@ -161,26 +163,38 @@ def make_plan(study: Study) -> Plan:
     return Plan(study, [*_baselines(study, lender, Plan(study, cells, lender).benchmarks), *cells, *twins], lender)
 
 
-def _with_searches(study: Study, cells: list[Cell]) -> Iterator[Cell]:
-    """A search's identity leaves out how many candidates it has, so that raising `samples` continues it."""
-    identities: dict[str, str] = {}
+def _with_searches(study: Study, lender: Lender, cells: list[Cell]) -> Iterator[Cell]:
+    """Give each cell of a searched experiment the key of its search."""
+    keys: dict[str, SearchKey] = {}
     for cell in cells:
         if search := study.experiments[cell.experiment].search:
             group = repr([cell.experiment, [item for item in cell.point.items() if item[0] not in SHARE_A_SEARCH]])
-            if group not in identities:
-                try:
-                    search.require_valid(cell.recipe)
-                except ValueError as error:
-                    raise HarnessError(f"experiments.{cell.experiment}.search.ranges: {describe(error)}") from None
-                if search.algorithm == "optuna" and not find_spec("optuna"):
-                    raise HarnessError(f"experiments.{cell.experiment}.search needs Optuna: pip install optuna")
-                rules = search.model_dump(mode="json", exclude={"samples", "parallel"})
-                base = study.recipe.changed(cell.changes | search.corner())  # what is searched does not count
-                # Unresolved, because a searched model.name still sets the switches that the study leaves unset.
-                model = base.model.model_dump(exclude_defaults=True)
-                identities[group] = digest([recipe_identity(base), model, base.train.ema, rules])
-            cell = replace(cell, key=cell.key._replace(search=SearchKey(cell.key.benchmark, identities[group])))
+            if group not in keys:
+                keys[group] = _search_key(study, lender, cell, search)
+            cell = replace(cell, key=cell.key._replace(search=keys[group]))
         yield cell
+
+
+def _search_key(study: Study, lender: Lender, cell: Cell, search: Search) -> SearchKey:
+    try:
+        search.require_valid(cell.recipe)
+    except ValueError as error:
+        raise HarnessError(f"experiments.{cell.experiment}.search.ranges: {describe(error)}") from None
+    if search.algorithm == "optuna" and not find_spec("optuna"):
+        raise HarnessError(f"experiments.{cell.experiment}.search needs Optuna: pip install optuna")
+    base = study.recipe.changed(cell.changes | search.corner())  # what is searched does not count
+    if base.model.init is None:
+        return SearchKey(cell.key.benchmark, _search_identity(base, search))
+    by_content = base.changed({"model.init": lender.borrowed(base).init_digest})
+    return SearchKey(cell.key.benchmark, _search_identity(by_content, search), _search_identity(base, search))
+
+
+def _search_identity(base: Recipe, search: Search) -> str:
+    """Hash a search, but not how many candidates it has, so that raising `samples` continues it."""
+    rules = search.model_dump(mode="json", exclude={"samples", "parallel"})
+    # Unresolved, because a searched model.name still sets the switches that the study leaves unset.
+    model = base.model.model_dump(exclude_defaults=True)
+    return digest([recipe_identity(base), model, base.train.ema, rules])
 
 
 def _baselines(study: Study, lender: Lender, benchmarks: list[Benchmark]) -> Iterator[Cell]:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from harness.config import GpuSpeedup, Recipe, Seed, Settings, Stream, describe
 from harness.errors import HarnessError, suggest
 from harness.files import Location
+from harness.fusion import USUAL_WEIGHTS
 from harness.readers import READERS
 from harness.readers.ntu import Ntu60
 from harness.study.document import read_document
@@ -17,7 +18,6 @@ from harness.study.values import Values, distinct, one_is_a_list
 
 BASELINES = "hard_classes"  # the experiment that the baselines are listed under
 PAPER_HARD_CLASSES = tuple(Ntu60.classes[index] for index in (1, 9, 10, 11, 16, 28, 29, 30, 40, 43))
-FUSION_WEIGHTS: dict[Stream, float] = {"joint": 0.6, "bone": 0.6, "joint_vel": 0.4, "bone_vel": 0.4}
 
 
 def _auto_is_unset(value: Any) -> Any:
@@ -102,7 +102,7 @@ class Experiment(Settings):
         return self
 
     def weight(self, stream: Stream) -> float:
-        return (FUSION_WEIGHTS | self.weights)[stream]
+        return self.weights.get(stream, USUAL_WEIGHTS[stream])
 
 
 class Study(Settings):
@@ -163,4 +163,5 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     try:
         return Study.model_validate(read_document(path, overrides))
     except ValidationError as error:
-        raise HarnessError(f"{path}{' with its overrides' * bool(overrides)}: {describe(error)}") from None
+        where = f"{path} with its overrides" if overrides else path
+        raise HarnessError(f"{where}: {describe(error)}") from None

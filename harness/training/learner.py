@@ -31,7 +31,12 @@ def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
     return final + (train.lr - final) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def _optimizer(network: nn.Module, train: Train, fused: bool | None) -> torch.optim.Optimizer:
+def batch_loss(logits: Tensor, labels: Tensor, train: Train) -> Tensor:
+    """The mean loss of a batch."""
+    return F.cross_entropy(logits, labels, label_smoothing=train.label_smoothing)
+
+
+def make_optimizer(network: nn.Module, train: Train, fused: bool | None = None) -> torch.optim.Optimizer:
     parameters, decay = list(network.parameters()), train.weight_decay
     if train.optimizer == "adamw":
         return torch.optim.AdamW(parameters, train.lr, (train.momentum, 0.999), weight_decay=decay, fused=fused)
@@ -58,8 +63,8 @@ class Learner:
         self.network = (saved.fine_tunable(start, recipe, task) if start else build(recipe, task)).to(device)
         self.averages = Averages(self.network, decays, train)
         fused = device.type == "cpu" or "fused_optimizer" in speedups or None
-        self.optimizer, self.clip_gradients = _optimizer(self.network, train, fused), train.clip_gradients
-        self.smoothing = train.label_smoothing
+        self.optimizer, self.clip_gradients = make_optimizer(self.network, train, fused), train.clip_gradients
+        self.train = train
         self.scaler = torch.amp.GradScaler(device.type, FIRST_SCALE, enabled=self.dtype == torch.float16)
         self._compiled = torch.compile(self.network) if "compile" in speedups else None
         self._graphed = Graphed(self._add_gradients) if "cuda_graphs" in speedups else None
@@ -85,7 +90,7 @@ class Learner:
             torch._dynamo.maybe_mark_dynamic(batch.present, 0)  # one compilation for any number of bodies
         with autocast(self.device, self.dtype):
             logits = (self.network if self._compiled is None else self._compiled)(batch.clips, batch.present)
-        loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum", label_smoothing=self.smoothing) / clips
+        loss = batch_loss(logits.float(), batch.labels, self.train) * (len(batch.labels) / clips)
         self.scaler.scale(loss).backward()
         return torch.stack([loss.detach(), (logits.argmax(dim=1) == batch.labels).sum() / clips])
 

@@ -22,7 +22,9 @@ from harness.data.cache import Decoded
 from harness.data.leaks import marks
 from harness.errors import BadRecipe, HarnessError
 from harness.failures import LESS_MEMORY
+from harness.features.probe import record_outputs
 from harness.files import Location, remove_partials, remove_tree
+from harness.fingerprints import Probe
 from harness.machine import keep_freed_memory, processor
 from harness.models import saved
 from harness.scores import Scores
@@ -43,20 +45,24 @@ def train(order: Order, on_epochs: Callable[[list[Epoch]], None], device: torch.
     keep_freed_memory()
     remove_partials(order.folder.unfinished)
     with _naming_a_lack_of_memory(device):
-        run = Run(order.trial, device)
-        checkpoints = Checkpoints(order, run.learner)
-        history = checkpoints.restore()
-        draw = _curves(order, history)
+        checkpoints = Checkpoints(order)
+        run = Run(checkpoints.trial, device)
+        history = checkpoints.restore(run.learner, run.task)
+        draw = _curves(order.model_copy(update={"trial": run.trial}), history)
         if history:
             on_epochs(history[:])
         while len(history) < order.trial.recipe.train.epochs:
-            history.append(run.epoch(len(history) + 1))
-            checkpoints.save(history)
+            history.append(checkpoints.without_young_averages(run.epoch(len(history) + 1)))
+            checkpoints.save(run.learner, history)
             draw(history[-1])
             on_epochs(history[-1:])
         remove_tree(order.folder.results)
         run.save_results(order.folder.results)
-        order.folder.publish(run.record(history, checkpoints.code))
+        order.folder.publish(run.record(history, checkpoints.code, checkpoints.probe))
+    if checkpoints.postponed:
+        every_decay = order.trial.with_decays([*run.trial.decays, *checkpoints.postponed])
+        del run  # and with it the first run's memory
+        train(order.model_copy(update={"trial": every_decay}), on_epochs, device)
 
 
 def _curves(order: Order, history: list[Epoch]) -> Callable[[Epoch], None]:
@@ -154,14 +160,15 @@ class Run:
                     raise self._diverged("The final scores are not finite")
                 scores.save(folder / self.trial.scores_file(decay, side))
             recipe = self.trial.recipe.changed({"train.ema": decay})
-            saved.save(saved.SavedModel(network, recipe, task), folder / self.trial.weights_file(decay))
+            probe = record_outputs(network, recipe, task)
+            saved.save(saved.SavedModel(network, recipe, task, probe), folder / self.trial.weights_file(decay))
         network = self.learner.averages.networks[self.trial.decays[0]]
         if not self.trial.held_out and (
             maps := map_motion(network, self.batches, self.scored_rows["test"], self.learner.dtype)
         ):
             maps.save(folder / motion_maps.FILE)
 
-    def record(self, history: list[Epoch], code: str) -> Record:
+    def record(self, history: list[Epoch], code: str, probe: Probe | None) -> Record:
         on_gpu, threads = self.device.type == "cuda", torch.get_num_threads()
         environment = {
             "harness": harness.__version__,
@@ -174,6 +181,7 @@ class Run:
         return Record(
             trial=self.trial,
             code=code,
+            probe=probe,
             train_clips=len(self.train_rows),
             parameters=sum(parameter.numel() for parameter in self.learner.network.parameters()),
             flops=None

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from harness import inference
 from harness.artifacts import Inventory
 from harness.data.store import Store
-from tests.helpers import clips_of, harness, launch_json
+from tests.helpers import clips_of, harness, launch, launch_json
 
 STABLE_COLUMNS = ("trial", "model", "stream", "top1", "clips", "parameters")
 
@@ -62,9 +62,24 @@ def test_a_finished_study_is_reported_without_a_launch():
 
 
 def test_a_finished_study_is_not_trained_again():
-    outcome = launch_json("finished.yaml", "--keep-old")
+    assert "since 4 of this study's trials began" in launch("finished.yaml").stderr
+    assert launch_json("finished.yaml", "--keep-old")["trained"] == 0
+    outcome = launch_json("finished.yaml")
     assert outcome["trained"] == 0
     assert stable_columns(outcome["results"]) == stable_columns(expected("results"))
+
+    Path("own_layers.py").write_text("def summarise(clips):\n    return clips.mean(dim=3).flatten(1)\n")
+    assert launch_json("finished.yaml", "--dry-run")["pending"] == 1
+
+
+def test_renaming_the_layouts_file_trains_nothing():
+    Path("stick.yaml").rename("figure.yaml")
+    assert launch_json("finished.yaml", "datasets.toy.layout=figure.yaml", "--keep-old")["trained"] == 0
+
+
+def test_an_lstm_that_got_sgd_for_its_high_rate_is_found():
+    assert "set train.optimizer=sgd to keep that trial" in launch("high_rate.yaml", "--keep-old").stderr
+    assert launch_json("high_rate.yaml", "train.optimizer=sgd", "--keep-old")["trained"] == 0
 
 
 def test_a_checkpoint_resumes_to_the_weights_that_its_own_code_reached():

@@ -108,8 +108,11 @@ def test_more_samples_continue_a_search(study, finished, monkeypatch):
 
 
 def test_a_search_by_other_code_needs_a_choice(study):
-    [path] = study.parent.glob("out/searches/*/search.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"code": "older"}))
+    for path in study.parent.glob("out/searches/*/trials/*/trial.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"code": "older"}))
+    assert "--keep-old" not in launch(study, "--dry-run").stderr  # their probes are today's
+    for path in study.parent.glob("out/searches/*/trials/*/trial.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"probe": None}))
     assert "tuned search" in launch(study).stderr
     launch_json(study, "--keep-old")
     assert "earlier version" in (study.parent / "out/report.md").read_text("utf-8")
