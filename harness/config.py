@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from harness.catalogue import ADAMW, CTR_GCN_FAMILY, HIGHEST_ADAMW_LR, KINDS, SWITCHES
+from harness.catalogue import ADAMW, CTR_GCN_FAMILY, KINDS, SWITCHES
 from harness.errors import suggest
 
 Stream = Literal["joint", "joint_vel", "bone", "bone_vel"]
 Preprocessing = Literal["harness", "ctrgcn_ntu60", "ctrgcn_ntu120", "ctrgcn_ucla"]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
-GpuSpeedup = Literal["resident_data", "fused_optimizer", "cuda_graphs", "compile"]
+GpuSpeedup = Literal["kernels", "cuda_graphs", "resident_data", "fused_optimizer", "compile"]
 Angle = Annotated[float, Field(ge=0, le=3.1416)]  # radians either way
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -165,7 +165,7 @@ class Train(Settings):
         """What is not set follows the model, or else the optimiser that has been set."""
         given, usual = self.model_dump(exclude_unset=True), KINDS[model].train if model in KINDS else {}
         own = usual.get("optimizer", "sgd")
-        optimizer = given.get("optimizer", "sgd" if given.get("lr", 0) > HIGHEST_ADAMW_LR else own)
+        optimizer = given.get("optimizer", own)
         if optimizer != own:
             usual = {"clip_gradients": usual.get("clip_gradients", 0)} | (ADAMW if optimizer == "adamw" else {})
         return self.model_validate(self.model_dump() | usual | given)

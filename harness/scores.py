@@ -1,5 +1,6 @@
 """Scores: a model's class probabilities for a set of clips, and their Parquet file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,11 +32,18 @@ class Scores:
         order = np.argsort(self.ids)
         return type(self)(self.ids[order], self.labels[order], self.probabilities[order])
 
-    def save(self, path: Location) -> None:
+    def without(self, ids: Sequence[str]) -> Self:
+        """The scores of all other clips."""
+        kept = ~np.isin(self.ids, ids)
+        return type(self)(self.ids[kept], self.labels[kept], self.probabilities[kept])
+
+    def save(self, path: Location, written_by: str = "") -> None:
+        """Write a Parquet file. `written_by` names the command that may replace it later."""
         rows = pa.FixedSizeListArray.from_arrays(self.probabilities.ravel(), self.probabilities.shape[1])
         columns = {"id": self.ids, "label": self.labels, "probabilities": rows}
+        metadata = {"harness.version": str(VERSION), "harness.written_by": written_by}
         with atomic(path) as partial:
-            pq.write_table(pa.table(columns, metadata={"harness.version": str(VERSION)}), partial)
+            pq.write_table(pa.table(columns, metadata=metadata), partial)
 
     @classmethod
     def load(cls, path: Location) -> Self:

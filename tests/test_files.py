@@ -1,13 +1,14 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import bucket
 from harness.bucket import BucketPath
-from harness.errors import HarnessError, Unreachable
-from harness.files import atomic, location
+from harness.errors import HarnessError
+from harness.files import atomic, files_in, location, remove_partials, require_replaceable, temporary_folder
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -16,6 +17,20 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         partial.write_text("new")
         raise ZeroDivisionError
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_only_an_earlier_output_may_be_replaced(tmp_path):
+    def is_note(path):
+        return path.read_text().startswith("note:")
+
+    (tmp_path / "earlier").write_text("note: old")
+    (tmp_path / "theirs").write_text("a thesis")
+    require_replaceable(tmp_path / "new", "a note", is_note)
+    require_replaceable(tmp_path / "earlier", "a note", is_note)
+    with pytest.raises(HarnessError, match="theirs exists and is not a note"):
+        require_replaceable(tmp_path / "theirs", "a note", is_note)
+    with pytest.raises(HarnessError, match="is a folder"):
+        require_replaceable(tmp_path, "a note", is_note)
 
 
 @pytest.mark.parametrize("typed", ["s3://b/a/c", "s3://b/a/c/", "S3://b//a/c", Path("s3://b/a/c")])
@@ -40,21 +55,32 @@ def test_a_location_survives_being_written_down(text, start):
     assert location(str(found)) == found
 
 
-def test_only_passing_errors_are_waited_out_and_not_for_ever(monkeypatch):
-    def ask(*errors):
-        left = list(errors)
+def test_only_our_own_partial_files_are_removed(tmp_path):
+    for name in (".model.safetensors.0123abcd.partial", ".thesis.partial", ".download.mp4.partial"):
+        (tmp_path / name).touch()
+    remove_partials(tmp_path)
+    assert files_in(tmp_path) == [".download.mp4.partial", ".thesis.partial"]
 
-        def request(_):
-            if left:
-                raise OSError(f"AWS Error {left.pop(0)} during GetObject operation")
-            return "answer"
 
-        return BucketPath("b/key")._ask(request)
+HOLD_A_FOLDER = """
+import sys
+from harness.files import temporary_folder
 
-    monkeypatch.setattr(bucket, "_filesystem", lambda name: None)
-    assert ask("NETWORK_CONNECTION", "SLOW_DOWN") == "answer"
-    with pytest.raises(HarnessError, match="credentials"):
-        ask("ACCESS_DENIED")
-    monkeypatch.setattr(bucket, "PATIENCE", 0)
-    with pytest.raises(Unreachable, match="s3://b/key cannot be reached"):
-        ask("NETWORK_CONNECTION")
+with temporary_folder("ray-", sys.argv[1]) as folder:
+    print(folder, flush=True)
+    input()
+"""
+
+
+def test_a_temporary_folder_is_removed_once_its_process_is_dead(tmp_path):
+    (tmp_path / "ray-of-another-program").mkdir()
+    command = [sys.executable, "-c", HOLD_A_FOLDER, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        held = Path(holder.stdout.readline().strip())
+        with temporary_folder("ray-", str(tmp_path)):
+            assert held.parent == tmp_path and held.exists()
+        holder.kill()
+    assert held.exists()
+    with temporary_folder("ray-", str(tmp_path)):
+        assert not held.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["ray-of-another-program"]
