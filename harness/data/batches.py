@@ -1,5 +1,6 @@
 """Batches straight from the memory-mapped store. Their order and augmentation follow from seed and epoch."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from harness.data.cache import Decoded
 from harness.features import Draws, Features
 
 Rows = NDArray[np.int64]
+
+POINTS_AT_ONCE = 2**22  # that a GPU preprocesses together: 50 MB for each intermediate tensor
 
 
 class Batch(NamedTuple):
@@ -53,29 +56,56 @@ class Batches:
     def groups(self, rows: Rows, weights: NDArray[np.float64] | None, epoch: int) -> Iterator[list[Batch]]:
         """The batches of each optimiser step. With `weights`, clips are drawn with replacement."""
         order, draws = draw_epoch(self.train, rows, weights, epoch)
-        size, group = self.train.batch_size, min(len(order), self.train.batch_size * self.train.accumulate)
-        for step in range(self.train.steps_per_epoch(len(order))):
-            starts = range(step * group, (step + 1) * group, size)
-            yield [self.load(order[at : at + size], draws[at : at + size]) for at in starts]
+        steps = self.train.steps_per_epoch(len(order))
+        used = steps * self.train.batch_size * self.train.accumulate
+        batches = self._batches(order[:used], draws[:used])
+        for _ in range(steps):
+            yield list(itertools.islice(batches, self.train.accumulate))
 
     def in_order(self, rows: Rows) -> Iterator[Batch]:
         """Without augmentation."""
-        size = self.train.batch_size
-        return (self.load(rows[at : at + size]) for at in range(0, len(rows), size))
+        return self._batches(rows, None)
+
+    def _batches(self, rows: Rows, draws: NDArray[np.float32] | None) -> Iterator[Batch]:
+        """Preprocessing is a hundred small kernels, so a GPU does it for many batches at once."""
+        size = chunk = self.train.batch_size
+        if self.device.type != "cpu":
+            longest = max(self.frames.max(), self.features.data.frames)
+            points_per_batch = size * self.slots * longest * self.points.shape[1]
+            chunk *= max(1, POINTS_AT_ONCE // points_per_batch)
+        for start in range(0, len(rows), chunk):
+            these = slice(start, start + chunk)
+            yield from self._load(rows[these], None if draws is None else draws[these], size)
 
     def load(self, rows: Rows, draws: NDArray[np.float32] | None = None) -> Batch:
-        bodies, frames = self.bodies[rows, None, None], self.frames[rows, None, None]
-        slot, frame = np.ogrid[: self.slots, : frames.max()]
-        exists = (slot < bodies) & (frame < frames)  # (N, M, longest)
-        poses = np.where(exists, self.starts[rows, None, None] + slot * frames + frame, 0)
-        if self.points.is_cpu:
-            raw = self._send(self.points.index_select(0, torch.from_numpy(poses.ravel())))
-        else:
-            raw = self.points.index_select(0, self._send(poses.ravel()))
-        raw = raw.unflatten(0, poses.shape).masked_fill_(self._send(~exists[..., None, None]), torch.nan)
+        """These clips as one batch."""
+        [batch] = self._load(rows, draws, len(rows))
+        return batch
+
+    def _load(self, rows: Rows, draws: NDArray[np.float32] | None, size: int) -> list[Batch]:
         augmentation = None if draws is None else Draws(*self._send(draws).unbind(dim=1))
-        clips = self.features(raw, self._send(frames.ravel()), augmentation)
-        return Batch(clips, self._send(np.flatnonzero(exists[:, :, 0])), self._send(self.labels[rows]))
+        clips = self.features(self._padded(rows), self._send(self.frames[rows]), augmentation)
+        labels = self._send(self.labels[rows])
+
+        occupied = np.flatnonzero(np.arange(self.slots) < self.bodies[rows, None])
+        batch_of_body, slot_in_batch = np.divmod(occupied, size * self.slots)
+        present = self._send(slot_in_batch).split(np.bincount(batch_of_body).tolist())
+        return [Batch(*parts) for parts in zip(clips.split(size), present, labels.split(size), strict=True)]
+
+    def _padded(self, rows: Rows) -> Tensor:
+        """Raw coordinates (N, M, longest, V, C) on the device, with NaN for padding."""
+        bodies = self.bodies[rows, None, None]
+        frames = self.frames[rows, None, None]
+        slot, frame = np.ogrid[: self.slots, : frames.max()]
+        exists = (slot < bodies) & (frame < frames)
+        wanted = (self.starts[rows, None, None] + slot * frames + frame)[exists]
+        if self.points.is_cpu:
+            poses = self._send(self.points.index_select(0, torch.from_numpy(wanted)))
+        else:
+            poses = self.points.index_select(0, self._send(wanted))
+        padded = poses.new_full((exists.size, *poses.shape[1:]), torch.nan)
+        padded.index_copy_(0, self._send(np.flatnonzero(exists)), poses)
+        return padded.unflatten(0, exists.shape)
 
     def raw(self, rows: Rows) -> Iterator[NDArray[np.float32]]:
         """Each clip's coordinates as the store has them."""

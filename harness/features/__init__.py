@@ -34,12 +34,16 @@ class Features:
     def __init__(self, task: Task, recipe: Recipe, device: torch.device) -> None:
         layout, self.data, self.augment, self.planar = task.layout, recipe.data, recipe.augment, task.planar
         self.normalise = task.normalisation(recipe)
-        self.centre, self.torso = layout.index(layout.centre), layout.torso()
+        self.centre = layout.index(layout.centre)
         self.up = "xyz".index(task.layout_after(recipe).up[-1])
         self.drawn = recipe.model.name == "pose_c3d"  # which makes limbs of the joints itself
         graph = layout.joined(task.bodies) if recipe.model.people == "together" else layout
         self.parents = torch.tensor(graph.parents(), device=device)
         self.mirrored = torch.tensor(layout.mirrored(), device=device)
+        # Made here, since copying a constant to a GPU waits for all the work that is queued there.
+        self.torso = torch.tensor(layout.torso() or [], dtype=torch.int64, device=device)
+        self.onto_plane = torch.tensor([1.0, 1, 0], device=device)
+        self.flip = torch.tensor([1.0, -1, 1] if self.up == 0 else [-1.0, 1, 1], device=device)
 
     def __call__(self, raw: Tensor, lengths: Tensor, draws: Draws | None = None) -> Tensor:
         """Clips (N, M, longest, V, C) of the given lengths to (N, M, C, T, V), augmented if `draws` is given."""
@@ -73,11 +77,10 @@ class Features:
         x, confidence = steps.resample(raw, positions), None
         origin = steps.origin(raw, self.centre)[:, None, None, None]
         if self.planar:
-            x, confidence = (x - origin) * x.new_tensor([1, 1, 0]), x[..., 2:]
+            x, confidence = (x - origin) * self.onto_plane, x[..., 2:]
         else:
             x = x - origin
         if self.normalise == "view":
-            assert self.torso is not None
             x = steps.to_body_frame(x, self.torso)
         if self.normalise != "none":
             x = x / steps.size(x)
@@ -87,8 +90,7 @@ class Features:
         augment = self.augment
         if augment.mirror:
             chosen = (draws.mirror < augment.mirror).view(-1, 1, 1, 1, 1)
-            flip = x.new_tensor([1, -1, 1] if self.up == 0 else [-1, 1, 1])
-            x = torch.where(chosen, x.index_select(3, self.mirrored) * flip, x)
+            x = torch.where(chosen, x.index_select(3, self.mirrored) * self.flip, x)
             if confidence is not None:
                 confidence = torch.where(chosen, confidence.index_select(3, self.mirrored), confidence)
         x = steps.rotate(x, 2 if self.planar else self.up, (2 * draws.angle - 1) * augment.rotate)

@@ -95,12 +95,12 @@ def size(x: Tensor) -> Tensor:
     return torch.where(spread > TINY, spread, 1)
 
 
-def to_body_frame(x: Tensor, torso: list[int]) -> Tensor:
+def to_body_frame(x: Tensor, torso: Tensor) -> Tensor:
     """Turn each clip so that its first person's mean pose has x from right to left shoulder, and y up the spine.
 
     After Shahroudy et al. (2016). A clip whose torso is never seen stays as it is.
     """
-    left, right, left_hip, right_hip = mean_of_seen(x[:, 0, :, torso], (1,))[:, 0].unbind(dim=1)
+    left, right, left_hip, right_hip = mean_of_seen(x[:, 0].index_select(2, torso), (1,))[:, 0].unbind(dim=1)
     across = _unit(left - right)
     spine = left + right - left_hip - right_hip
     up = _unit(spine - (spine * across).sum(dim=-1, keepdim=True) * across)

@@ -1,7 +1,9 @@
 """Eq. 9: exponential moving averages of a network, any number of them from one training."""
 
 import copy
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,26 +11,43 @@ from torch import Tensor, nn
 from harness.config import Train, warmed_up
 
 
+class Average(NamedTuple):
+    """Some tensors of one averaged network."""
+
+    averaged: list[Tensor]
+    trained: list[Tensor]
+    decay: Callable[[int], float]  # at each step
+    share: Tensor  # 1 − decay, on the device, where a CUDA graph can read it
+
+
 class Averages:
-    """A network for each decay. Decay 0 is the trained network itself."""
+    """A network for each decay. Decay 0 is the trained network itself.
+
+    The norms' statistics are averaged too, and their decay always warms up. A variance starts at 1, so even 1% of
+    that would swamp the true variance of a bone or a velocity.
+    """
 
     def __init__(self, network: nn.Module, decays: Sequence[float], train: Train) -> None:
-        self.train = train
         self.networks = {decay: copy.deepcopy(network) if decay else network for decay in decays}
-        self._trained = _floats(network)
-        self._averaged = {decay: _floats(self.networks[decay]) for decay in decays if decay}
+        self._averages = []
+        for decay in filter(None, decays):
+            schedules = (functools.partial(train.decay_at, decay), functools.partial(warmed_up, decay))
+            kinds = zip(_floats(self.networks[decay]), _floats(network), schedules, strict=True)
+            for averaged, trained, schedule in kinds:
+                if averaged:
+                    self._averages.append(Average(averaged, trained, schedule, averaged[0].new_zeros(())))
 
-    def update(self, step: int) -> None:
-        """θ_EMA = α θ_EMA + (1 − α) θ, after each optimiser step.
+    def set_step(self, step: int) -> None:
+        """Take the decays of this optimiser step for the next update."""
+        for average in self._averages:
+            average.share.fill_(1 - average.decay(step))
 
-        The norms' statistics are averaged too, and their decay always warms up. A variance starts at 1, so
-        even 1% of that would swamp the true variance of a bone or a velocity.
-        """
-        for decay, averaged in self._averaged.items():
-            decays = self.train.decay_at(decay, step), warmed_up(decay, step)
-            for own, trained, in_force in zip(averaged, self._trained, decays, strict=True):
-                if own:
-                    torch._foreach_lerp_(own, trained, 1 - in_force)
+    def update(self) -> None:
+        """θ_EMA = α θ_EMA + (1 − α) θ, after each optimiser step."""
+        for average in self._averages:
+            changes = torch._foreach_sub(average.trained, average.averaged)
+            torch._foreach_mul_(changes, average.share)
+            torch._foreach_add_(average.averaged, changes)
 
 
 def _floats(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:

@@ -1,50 +1,94 @@
-"""CUDA graphs: a batch's thousands of small kernels are recorded once and then launched as one.
+"""CUDA graphs: a step's hundreds of small kernels are recorded once and then launched as one.
 
-A graph fits one shape. Batches differ only in how many bodies they hold, which takes a handful of values,
-so each count gets its own graph. They share their memory, since only one runs at a time.
+A graph fits one shape. Batches differ mainly in how many bodies they hold, which takes a handful of values, so each
+count gets its own graph. All graphs share their memory, since only one runs at a time.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+import gc
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.data.batches import Batch
 
-Pass = Callable[[Batch, int], Tensor]
+MOST_GRAPHS = 256  # further shapes run without one
 
 
 class Recording(NamedTuple):
     graph: torch.cuda.CUDAGraph
-    batch: Batch
-    result: Tensor
+    inputs: list[Tensor]
+    result: Any  # overwritten by the replay of any graph
 
 
-class Graphed:
-    """Wraps a forward and backward pass that adds to gradients which already exist, and never move.
+class Graphs:
+    """Runs functions through CUDA graphs. A function must do the same on each call, and never wait for the GPU."""
 
-    The tensor that it returns is overwritten by the next call.
-    """
+    def __init__(self) -> None:
+        gc.collect()  # an earlier trial's graphs must not be freed in the middle of a recording
+        self.stream = torch.cuda.Stream()
+        self.pool = torch.cuda.graph_pool_handle()
+        self.recordings: dict[Hashable, Recording] = {}
 
-    def __init__(self, run: Pass) -> None:
-        self.run, self.stream, self.pool = run, torch.cuda.Stream(), torch.cuda.graph_pool_handle()
-        self.recordings: dict[tuple[int, ...], Recording] = {}
-
-    def __call__(self, batch: Batch, clips: int) -> Tensor:
-        shape = (len(batch.labels), len(batch.present), clips)
-        if recording := self.recordings.get(shape):
-            for fixed, tensor in zip(recording.batch, batch, strict=True):
-                fixed.copy_(tensor)
+    def run(self, name: str, function: Callable[..., Any], *inputs: Tensor) -> Any:
+        """Call the function, by replaying it if that name has been run on these shapes before."""
+        key = _key(name, inputs)
+        if recording := self.recordings.get(key):
+            for fixed, given in zip(recording.inputs, inputs, strict=True):
+                fixed.copy_(given)
             recording.graph.replay()
             return recording.result
-        # The first batch of a shape runs as usual, which is the warm-up that recording needs.
-        # Recording itself executes nothing, so no batch counts twice.
+        # The first call runs as usual, which is the warm-up that recording needs.
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
-            result = self.run(batch, clips)
+            result = function(*inputs)
         torch.cuda.current_stream().wait_stream(self.stream)
-        graph, inputs = torch.cuda.CUDAGraph(), Batch(*(tensor.clone() for tensor in batch))
-        with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
-            self.recordings[shape] = Recording(graph, inputs, self.run(inputs, clips))
+        self._record(name, function, inputs)
         return result
+
+    def run_on_batch(self, name: str, function: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        """`run` for a function of a batch. The result is the caller's own."""
+        return self.run(name, lambda *tensors: function(Batch(*tensors)), *batch).clone()
+
+    def _record(self, name: str, function: Callable[..., Any], inputs: tuple[Tensor, ...]) -> None:
+        """Recording executes nothing, so no batch counts twice."""
+        if len(self.recordings) < MOST_GRAPHS:
+            graph = torch.cuda.CUDAGraph()
+            fixed = [tensor.clone() for tensor in inputs]
+            with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
+                self.recordings[_key(name, inputs)] = Recording(graph, fixed, function(*fixed))
+
+
+def _key(name: str, inputs: tuple[Tensor, ...]) -> Hashable:
+    return name, *(tensor.shape for tensor in inputs)
+
+
+class GradientSums:
+    """A step's gradients, in tensors that never move, as graphs need.
+
+    Left to autograd, adding a batch's gradients to them would take a kernel for each parameter.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network = network
+        self.sums: dict[nn.Parameter, Tensor] = {}
+
+    def collect(self) -> None:
+        """Take the parameters' gradients away, and add them to the sums."""
+        found = {parameter: parameter.grad for parameter in self.network.parameters() if parameter.grad is not None}
+        for parameter in found.keys() - self.sums.keys():
+            self.sums[parameter] = torch.zeros_like(parameter)
+        torch._foreach_add_([self.sums[parameter] for parameter in found], list(found.values()))
+        self.network.zero_grad()
+
+    @contextmanager
+    def spent(self) -> Iterator[None]:
+        """Inside, the sums are the parameters' gradients. Afterwards all gradients are cleared."""
+        for parameter, total in self.sums.items():
+            parameter.grad = total
+        yield
+        if self.sums:
+            torch._foreach_zero_(list(self.sums.values()))
+        self.network.zero_grad()

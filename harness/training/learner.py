@@ -1,14 +1,16 @@
 """A network with everything that changes as it learns: optimiser, loss scale and averages."""
 
+import functools
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from harness import ops
 from harness.config import GpuSpeedup, Recipe, Train
 from harness.data.batches import Batch
 from harness.files import Location
@@ -16,7 +18,7 @@ from harness.models import build, saved
 from harness.models.precision import autocast, choose_dtype
 from harness.task import Task
 from harness.training.ema import Averages
-from harness.training.graphs import Graphed
+from harness.training.graphs import GradientSums, Graphs
 
 FIRST_SCALE, LOWEST_SCALE = 2.0**16, 2.0**-8  # of an fp16 loss. Each skipped step halves it.
 
@@ -57,42 +59,70 @@ class Learner:
         speedups: Collection[GpuSpeedup] = (),
         start: Location | None = None,
     ) -> None:
-        train = recipe.train
-        torch.manual_seed(train.seed)
-        self.device, self.dtype = device, choose_dtype(train.precision, device)
+        self.train = recipe.train
+        self.device = device
+        self.speedups = speedups
+        self.dtype = choose_dtype(self.train.precision, device)
+        torch.manual_seed(self.train.seed)
         self.network = (saved.fine_tunable(start, recipe, task) if start else build(recipe, task)).to(device)
-        self.averages = Averages(self.network, decays, train)
-        fused = device.type == "cpu" or "fused_optimizer" in speedups or None
-        self.optimizer, self.clip_gradients = make_optimizer(self.network, train, fused), train.clip_gradients
-        self.train = train
+        self.averages = Averages(self.network, decays, self.train)
+        fused = device.type == "cpu" or "fused_optimizer" in speedups
+        self.optimizer = make_optimizer(self.network, self.train, fused or None)
         self.scaler = torch.amp.GradScaler(device.type, FIRST_SCALE, enabled=self.dtype == torch.float16)
-        self._compiled = torch.compile(self.network) if "compile" in speedups else None
-        self._graphed = Graphed(self._add_gradients) if "cuda_graphs" in speedups else None
+
+        self._forward = torch.compile(self.network) if "compile" in speedups else self.network
+        self._graphs = Graphs() if "cuda_graphs" in speedups else None
+        self._gradient_sums = GradientSums(self.network)
+        self._lr = torch.zeros((), device=device)  # where a CUDA graph can read it
 
     def step(self, group: list[Batch], step: int, lr: float) -> Tensor:
         """One optimiser step on a group of batches. Returns its mean loss and accuracy, left on the device."""
         clips = sum(len(batch.labels) for batch in group)
         totals = torch.zeros(2, device=self.device)
-        for batch in group:
-            totals += (self._graphed or self._add_gradients)(batch, clips)
-        self.optimizer.param_groups[0]["lr"] = lr
-        if self.clip_gradients:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.clip_gradients)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad(set_to_none=not self._graphed)  # a graph writes to the same tensors each time
-        self.averages.update(step)
+        self.averages.set_step(step)
+        if self._graphs is None:
+            for batch in group:
+                totals += self._backward(batch, clips)
+        else:
+            backward = functools.partial(self._backward_into_sums, clips=clips)
+            for batch in group:
+                totals += self._graphs.run_on_batch(f"backward of {clips} clips", backward, batch)
+
+        settings = self.optimizer.param_groups[0]
+        if self._graphs is None or not settings["fused"]:  # only a fused optimiser never waits for the GPU
+            settings["lr"] = lr
+            self._update()
+        else:
+            settings.update(lr=self._lr.fill_(lr), capturable=True)
+            self._graphs.run("update", self._update)
         return totals
 
-    def _add_gradients(self, batch: Batch, clips: int) -> Tensor:
-        if self._compiled is not None:
+    def _backward(self, batch: Batch, clips: int) -> Tensor:
+        """Add a batch's gradients, as its share of a step on `clips` clips. Returns its share of loss and accuracy."""
+        if "compile" in self.speedups:
             torch._dynamo.maybe_mark_dynamic(batch.present, 0)  # one compilation for any number of bodies
-        with autocast(self.device, self.dtype):
-            logits = (self.network if self._compiled is None else self._compiled)(batch.clips, batch.present)
-        loss = batch_loss(logits.float(), batch.labels, self.train) * (len(batch.labels) / clips)
+        logits = self._logits(self._forward, batch)
+        loss = batch_loss(logits, batch.labels, self.train) * (len(batch.labels) / clips)
         self.scaler.scale(loss).backward()
         return torch.stack([loss.detach(), (logits.argmax(dim=1) == batch.labels).sum() / clips])
+
+    def _backward_into_sums(self, batch: Batch, clips: int) -> Tensor:
+        totals = self._backward(batch, clips)
+        self._gradient_sums.collect()
+        return totals
+
+    def _update(self) -> None:
+        with self._gradient_sums.spent():
+            if self.train.clip_gradients:
+                self.scaler.unscale_(self.optimizer)
+                nn.utils.clip_grad_norm_(self.network.parameters(), self.train.clip_gradients)
+            self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.averages.update()
+
+    def _logits(self, network: Callable[..., Tensor], batch: Batch) -> Tensor:
+        with autocast(self.device, self.dtype), ops.gpu_kernels("kernels" in self.speedups):
+            return network(batch.clips, batch.present).float()
 
     def keeps_skipping(self, planned_steps: int) -> bool:
         """Whether the loss scale has fallen beyond use, or a short training has skipped its every step."""
@@ -108,12 +138,15 @@ class Learner:
             if (match := re.fullmatch(r"blocks\.(\d+)\.(mja|mcr)\.(gamma|delta)", name))
         }
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def probabilities(self, batches: Iterable[Batch], decay: float) -> Tensor:
         """(clips, classes), by the average with this decay."""
-        network = self.averages.networks[decay].eval()
-        with autocast(self.device, self.dtype):
-            return torch.cat([network(batch.clips, batch.present) for batch in batches]).float().softmax(dim=1)
+        forward = functools.partial(self._logits, self.averages.networks[decay].eval())
+        if self._graphs is None:
+            logits = [forward(batch) for batch in batches]
+        else:
+            logits = [self._graphs.run_on_batch(f"forward of {decay}", forward, batch) for batch in batches]
+        return torch.cat(logits).softmax(dim=1)
 
     def stateful(self) -> dict[str, Any]:
         """Everything that has a `state_dict`, by name."""

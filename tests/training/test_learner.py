@@ -26,7 +26,8 @@ def test_ema_is_equation_9(warmup):
     for step in range(20):
         network(torch.randn(5, 2))
         network.weight.data += 1
-        averages.update(step)
+        averages.set_step(step)
+        averages.update()
         for key, now in network.state_dict().items():
             alpha = min(0.6, (1 + step) / (10 + step)) if warmup or key.startswith("running") else 0.6
             expected[key] = alpha * expected[key] + (1 - alpha) * now
@@ -40,7 +41,8 @@ def test_an_average_keeps_no_trace_of_the_variance_that_a_norm_starts_with():
     averages = Averages(network, [0.99], Train(ema_warmup=False))
     for step in range(460):  # the fewest that a plan accepts
         network(0.03 * torch.tensor([[1.0, 1], [0, 0], [-1, -1]]))
-        averages.update(step)
+        averages.set_step(step)
+        averages.update()
     torch.testing.assert_close(averages.networks[0.99].running_var, torch.full((2,), 0.03**2), rtol=0.01, atol=0)
 
 

@@ -104,12 +104,12 @@ def gated_attention_backward(
     d_gates = floats(key, bodies, heads)
     inputs, constants = _arguments(query, key)
     grid = (bodies, heads, triton.cdiv(depth, constants["BLOCK_D"]))
-    launch(_backward, grid, *inputs, gates, probabilities, gradient, d_query, d_key, d_gates, scale, **constants)
+    launch(_attend_backward, grid, *inputs, gates, probabilities, gradient, d_query, d_key, d_gates, scale, **constants)
     return d_query, d_key, d_gates.sum(dim=0)
 
 
 @triton.jit
-def _backward(
+def _attend_backward(
     query: tl.tensor,
     key: tl.tensor,
     query_body_stride: tl.tensor,

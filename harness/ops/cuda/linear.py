@@ -102,13 +102,13 @@ def linear_backward(
     d_parameters = floats(x, splits, outputs * inputs + outputs)
     programs = splits * blocks(outputs, tiling["BLOCK_O"]) + blocks(rows, tiling["BLOCK_R"])
     grid = (programs, blocks(inputs, tiling["BLOCK_I"]))
-    launch(_backward, grid, gradient, x, weight.contiguous(), d_x, d_parameters, rows, SPLIT_ROWS=SPLIT_ROWS, **tiling)
+    launch(_project_backward, grid, gradient, x, weight.contiguous(), d_x, d_parameters, rows, SPLIT_ROWS=SPLIT_ROWS, **tiling)
     d_weight, d_bias = total(d_parameters).split([outputs * inputs, outputs])
     return d_x, d_weight.view(outputs, inputs), d_bias if has_bias else None
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _backward(
+def _project_backward(
     gradient: tl.tensor,
     x: tl.tensor,
     weight: tl.tensor,

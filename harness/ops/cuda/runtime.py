@@ -1,5 +1,9 @@
 """Launching kernels, and the small pieces that all of them use."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -7,7 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from harness.machine import usable_cores
+
 SMALLEST_DOT = 16  # of each side of a matrix product's tile
+
+_only_compiling = ContextVar("only_compiling", default=False)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
@@ -15,7 +23,22 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     first = next(argument for argument in arguments if isinstance(argument, Tensor))
     if not first.is_meta:
         with torch.cuda.device_of(first):
-            kernel[grid](*arguments, **constants)
+            kernel.run(*arguments, grid=grid, warmup=_only_compiling.get(), **constants)
+
+
+@contextmanager
+def only_compiling() -> Iterator[None]:
+    """Inside, kernels are compiled on all cores instead of being run, so every result is garbage."""
+    token = _only_compiling.set(True)
+    try:
+        with (
+            torch.autograd.set_multithreading_enabled(False),  # so that backward passes see this context
+            ThreadPoolExecutor(usable_cores()) as threads,
+            triton.AsyncCompileMode(threads),
+        ):
+            yield
+    finally:
+        _only_compiling.reset(token)
 
 
 def block_size(count: int, least: int = 1, most: int = 2**30) -> int:

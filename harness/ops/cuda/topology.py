@@ -13,7 +13,7 @@ from harness.ops.aggregation import Relation
 from harness.ops.cuda.runtime import SMALLEST_DOT, block_size, blocks, dot, floats, launch, load_floats, total
 
 FORWARD = {"BLOCK_U": 4, "BLOCK_C": 64, "num_warps": 4}
-BACKWARD = {"BLOCK_U": 8, "BLOCK_C": 32, "num_warps": 8}
+BACKWARD = {"BLOCK_H": 16, "BLOCK_U": 8, "BLOCK_C": 32, "num_warps": 8}
 
 
 def joint_block(joints: int) -> int:
@@ -60,19 +60,16 @@ def _differences(
     first: tl.tensor,
     second: tl.tensor,
     h: tl.tensor,
+    u: tl.tensor,
+    v: tl.tensor,
     JOINTS: tl.constexpr,
     HIDDEN: tl.constexpr,
-    PADDED: tl.constexpr,
     JOINT_STRIDE: tl.constexpr,
-    BLOCK_U: tl.constexpr,
-    BLOCK_V: tl.constexpr,
 ) -> tl.tensor:
-    """tanh(first[u] − second[v]) for hidden channels h, as (h, u, v)."""
-    u = (tl.program_id(1) // (PADDED // BLOCK_V)) * BLOCK_U + tl.arange(0, BLOCK_U)
-    v = (tl.program_id(1) % (PADDED // BLOCK_V)) * BLOCK_V + tl.arange(0, BLOCK_V)
+    """tanh(first[u] − second[v]) for hidden channels h, as (h, pairs)."""
     left = load_floats(first + u * JOINT_STRIDE + h[:, None], (u < JOINTS) & (h[:, None] < HIDDEN))
     right = load_floats(second + v * JOINT_STRIDE + h[:, None], (v < JOINTS) & (h[:, None] < HIDDEN))
-    return 2 * tl.sigmoid(2 * (left[:, :, None] - right[:, None, :])) - 1
+    return 2 * tl.sigmoid(2 * (left - right)) - 1
 
 
 def build_topology(shared: Tensor, relation: Relation, dtype: torch.dtype) -> Tensor:
@@ -113,17 +110,17 @@ def _build(
     k = tl.program_id(0) % PARTITIONS
     start = (matrix // PARTITIONS) * JOINTS * JOINT_STRIDE + k * HIDDEN
     c = tl.program_id(2) * BLOCK_C + tl.arange(0, BLOCK_C)[:, None]
+    u, v = _pairs(PADDED, BLOCK_U, BLOCK_V)
     dtype = topology.dtype.element_ty
 
     sums = tl.zeros((BLOCK_C, BLOCK_U * BLOCK_V), tl.float32)
     for lowest in range(0, HIDDEN, BLOCK_H):
         h = lowest + tl.arange(0, BLOCK_H)
-        factor = _differences(first + start, second + start, h, JOINTS, HIDDEN, PADDED, JOINT_STRIDE, BLOCK_U, BLOCK_V)
+        factor = _differences(first + start, second + start, h, u, v, JOINTS, HIDDEN, JOINT_STRIDE)
         weights = load_floats(weight + (k * HIDDEN + h) * CHANNELS + c, (h < HIDDEN) & (c < CHANNELS))
-        sums = dot(weights.to(dtype), tl.reshape(factor.to(dtype), (BLOCK_H, BLOCK_U * BLOCK_V)), sums)
+        sums = dot(weights.to(dtype), factor.to(dtype), sums)
     sums = tl.load(alpha) * (sums + load_floats(bias + k * CHANNELS + c, c < CHANNELS))
 
-    u, v = _pairs(PADDED, BLOCK_U, BLOCK_V)
     shared += matrix * GROUPS * JOINTS * JOINTS + u * JOINTS + v
     if GROUPS == 1:
         sums += load_floats(shared, (u < JOINTS) & (v < JOINTS))
@@ -155,14 +152,14 @@ def topology_backward(d_topology: Tensor, shared: Tensor, relation: Relation) ->
     inputs = (d_topology, first, second, relation.weight.contiguous(), relation.bias.contiguous(), relation.alpha)
     outputs = (d_shared, d_first, d_second, d_parameters, d_alpha)
     group_block = block_size(groups, least=SMALLEST_DOT)
-    launch(_backward, grid, *inputs, *outputs, JOINT_STRIDE=stride, BLOCK_G=group_block, **constants)
+    launch(_build_backward, grid, *inputs, *outputs, JOINT_STRIDE=stride, BLOCK_G=group_block, **constants)
     d_weight, d_bias = total(d_parameters).split(sizes)
     d_weight = d_weight.view(partitions, hidden, channels)
     return [d_shared, total(d_first), total(d_second), d_weight, d_bias.view(partitions, 1, channels), d_alpha.sum()]
 
 
 @triton.jit
-def _backward(
+def _build_backward(
     d_topology: tl.tensor,
     first: tl.tensor,
     second: tl.tensor,
@@ -199,8 +196,8 @@ def _backward(
     gate = tl.load(alpha)
 
     start = body * JOINTS * JOINT_STRIDE + k * HIDDEN
-    tanh = _differences(first + start, second + start, h, JOINTS, HIDDEN, PADDED, JOINT_STRIDE, BLOCK_U, BLOCK_V)
-    factor = tl.reshape(tanh.to(dtype), (BLOCK_H, PAIRS))
+    tanh = _differences(first + start, second + start, h, u, v, JOINTS, HIDDEN, JOINT_STRIDE)
+    factor = tanh.to(dtype)
     d_parameters += (body * tl.num_programs(1) + tl.program_id(1)) * PARTITIONS * (HIDDEN + 1) * CHANNELS
     d_factor = tl.zeros((BLOCK_H, PAIRS), tl.float32)
     d_groups = tl.zeros((BLOCK_G, PAIRS), tl.float32)
@@ -231,7 +228,7 @@ def _backward(
     if is_first:
         tl.store(d_shared + shared_at, d_groups, mask=(group < GROUPS) & (u < JOINTS) & (v < JOINTS))
 
-    slope = gate * tl.reshape(d_factor, (BLOCK_H, BLOCK_U, BLOCK_V)) * (1 - tanh * tanh)
+    slope = tl.reshape(gate * d_factor * (1 - tanh * tanh), (BLOCK_H, BLOCK_U, BLOCK_V))
     u_block = tl.program_id(1) // (PADDED // BLOCK_V)
     v_block = tl.program_id(1) % (PADDED // BLOCK_V)
     bodies = tl.num_programs(0) // PARTITIONS
