@@ -193,6 +193,13 @@ class Inventory:
         """Whether the trial has finished, or has a checkpoint."""
         return name in self.records or name in self.latest_checkpoints
 
+    def has_without_probe(self, name: str) -> bool:
+        """Whether it has the trial, and that recorded no probe, as none did in earlier versions."""
+        if name in self.records:
+            return self.records[name].probe is None
+        checkpoint = self.latest_checkpoints.get(name)
+        return checkpoint is not None and TrialFolder(self.output, name).probe(checkpoint.code) is None
+
     def reload(self, name: str) -> None:
         self._is_whole.pop(name, None)
         self._add(name, files_in(TrialFolder(self.output, name).finished))

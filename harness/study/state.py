@@ -120,7 +120,7 @@ class State:
             return
         with_sgd = self.plan.lender.completed(asked.changed({"train.optimizer": "sgd"}))
         name = trial.model_copy(update={"recipe": with_sgd}).name
-        if self.inventory.has(name):
+        if self.inventory.has_without_probe(name):
             model = trial.recipe.model.name
             raise HarnessError(
                 f"{self.plan.label(key)}: {name} was trained with SGD, and {model} now uses AdamW at any train.lr. "

@@ -1,5 +1,8 @@
 """The probes of a training and of a saved model see real changes to the code, and nothing else."""
 
+import json
+import math
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -73,6 +76,12 @@ def test_rounding_is_no_change(recorded, task, monkeypatch):
     monkeypatch.setattr(steps, "to_stream", scaled(steps.to_stream, 1 + 2e-7))
     monkeypatch.setattr(motion, "motion_energy", scaled(motion.motion_energy, 1 + 1e-12))
     assert recorded.differences(probe_training(recipe(), task)) == []
+
+
+def test_figures_that_are_not_finite_survive_a_file():
+    odd = Probe(tolerance=1e-5, steps={"loss": [math.nan, math.inf, 1.0]})
+    text = saved_probe.SavedOutputs(code="", own_code=None, probe=odd).model_dump_json()
+    assert odd.differences(saved_probe.SavedOutputs.model_validate(json.loads(text)).probe) == []
 
 
 def test_a_saved_model_is_probed_only_under_other_code_and_refused_only_if_it_differs(task, monkeypatch):
