@@ -50,15 +50,29 @@ class Bench:
     rounds: int
     deadline: float | None = None  # on the monotonic clock
 
-    def start(self, *arguments: object, interrupt_after: float = 0, **variables: str) -> Callable[[], Ran]:
-        """Start Python, and perhaps interrupt it after some seconds. The function returned waits for it."""
-        environment = os.environ | {"HARNESS_CACHE": str(self.folder / "cache"), "PYTHONPATH": str(ROOT)} | variables
+    def start(
+        self,
+        *arguments: object,
+        interrupt_after: float = 0,
+        kill_when: Callable[[], bool] | None = None,
+        **variables: str,
+    ) -> Callable[[], Ran]:
+        """Start Python, and perhaps interrupt or kill it later. The function returned waits for it."""
+        path = os.pathsep.join([str(ROOT), *sys.path])
+        environment = os.environ | {"HARNESS_CACHE": str(self.folder / "cache"), "PYTHONPATH": path} | variables
         log = Path(tempfile.mkdtemp(dir=self.folder))
         with (log / "out").open("w") as out, (log / "err").open("w") as err:
             command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
             process = subprocess.Popen(command, env=environment, cwd=self.folder, stdout=out, stderr=err)
         if interrupt_after:
             threading.Timer(interrupt_after, process.terminate).start()
+        if kill_when:
+            threading.Thread(target=_kill_when, args=(process.pid, kill_when), daemon=True).start()
+        expected_codes = [0]
+        if interrupt_after:
+            expected_codes.append(INTERRUPTED)
+        if kill_when:
+            expected_codes.append(-signal.SIGKILL)
 
         def wait() -> Ran:
             alarm = threading.Timer(
@@ -71,7 +85,7 @@ class Bench:
             seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
             if self.deadline and time.monotonic() > self.deadline:
                 raise Failed("out of time")
-            if process.returncode not in (0, INTERRUPTED * bool(interrupt_after)):
+            if process.returncode not in expected_codes:
                 raise Failed(f"{' '.join(command)} failed:\n{(log / 'err').read_text()[-2000:]}")
             return Ran(seconds, usage.ru_maxrss / 1024, (log / "out").read_text())
 
@@ -91,6 +105,12 @@ class Bench:
             name: {figure: statistics.median(one[name][figure] for one in rounds) for figure in rounds[0][name]}
             for name in sides
         }
+
+
+def _kill_when(pid: int, is_time: Callable[[], bool]) -> None:
+    while not is_time():
+        time.sleep(0.01)
+    os.kill(pid, signal.SIGKILL)
 
 
 @contextmanager

@@ -1,11 +1,10 @@
-"""Everything that needs a GPU, without Ray: `python -m benchmarks.gpu --data data --peer CHECKOUT`.
+"""Everything that needs a GPU, without Ray: `python -m benchmarks.gpu [STAGE ...] --data data --peer CHECKOUT`.
 
-It checks parity, trains SBU and NW-UCLA, and times each speed-up. A step that fails or runs out of time
-becomes a row that says so, and the exit code is then 1.
+A stage that fails or runs out of time becomes a row that says so, and the exit code is then 1.
 """
 
-import functools
 import json
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,93 +13,137 @@ from typing import Annotated
 
 import torch
 import typer
+from safetensors.torch import load_file
 
-from benchmarks.bench import ROOT, Bench, Failed, Row, print_rows
-from benchmarks.parity import SPEEDUPS, TOLERANCE
-from benchmarks.training import CTR_GCN, epoch_figures, launch_arguments, make_store, peer
+from benchmarks.bench import ROOT, Bench, Failed, Ran, Row, print_rows
+from benchmarks.parity import TOLERANCE
+from benchmarks.training import epoch_figures, launch_arguments, make_store, start_peer
+from harness.artifacts import Record
+from harness.training.speedups import CANDIDATES
 
-Step = Callable[[], Row]
-STUDIES = {"SBU fold 1": ("sbu_fold1", "sbu", "sbu"), "NW-UCLA": ("ucla", "ucla", "nw-ucla")}
+TIMED_CLIPS = 8192
+SEEDS = (0, 1, 2)
+FOLDERS = {"sbu": "sbu", "ucla": "nw-ucla"}
 
 
-def parity(bench: Bench, device: str, name: str) -> Row:
+def parity(bench: Bench) -> Iterator[Row]:
+    """Each set of speed-ups against the CPU."""
     bench.python("-m", "harness", "prepare", "synthetic", "default", "synthetic")
-    error = bench.python("-m", "benchmarks.parity", "synthetic", device, name).json()
-    if not error < TOLERANCE:
-        raise Failed(f"differs from the CPU by {error:.2g}")
-    return Row(f"Parity, {name}", f"{error:.2g}", f"below {TOLERANCE}")
+    waits = {
+        speedups: bench.start("-m", "benchmarks.parity", "synthetic", "cuda", json.dumps(speedups))
+        for speedups in CANDIDATES
+    }
+    for speedups, wait in waits.items():
+        name = " + ".join(speedups) or "plain torch"
+        error = wait().json()
+        if not error < TOLERANCE:
+            raise Failed(f"{name} differs from the CPU by {error:.2g}")
+        yield Row(f"Distance from the CPU's steps, {name}", f"{error:.2g}", f"below {TOLERANCE}")
 
 
-def real_data(bench: Bench, title: str, *overrides: str) -> Row:
-    config, dataset, folder = STUDIES[title]
-    place = (f"datasets.{dataset}.source={bench.data / folder}", f"output={bench.new_output()}", "data.stream=joint")
-    ran = bench.python(
-        "-m", "harness.launch", ROOT / f"configs/{config}.yaml", *place, *overrides, "--serial", "--json"
-    )
-    return Row(f"{title}, joint stream", f"top-1 {ran.json()['results'][0]['top1']:.1f} in {ran.seconds:.0f} s")
+def speed(bench: Bench) -> Iterator[Row]:
+    """Whole epochs with the default settings, beside the official code."""
+    store = make_store(bench, TIMED_CLIPS, 16)
+    rates = {}
+    for name in ("ma_stgcn", "ctr_gcn"):
+        output = bench.new_output()
+        ran = bench.python(*launch_arguments(store, output, f"model.name={name}", "train.epochs=5", "--serial"))
+        rates[name] = epoch_figures(output, ran)["clips/s"]
+        used = _record(output).environment["speedups"]
+        yield Row(f"`{name}` with {used}; {ran.seconds:.0f} s in all", f"{rates[name]:,.0f} clips/s")
+    for mode in ("shipped", "tuned", "compiled") if bench.peer else ():
+        official = start_peer(bench, store, 150, mode, "cuda")().json()["clips/s"]
+        ratios = "; ".join(f"{name} {rate / official:.1f}×" for name, rate in rates.items())
+        yield Row(f"The official CTR-GCN, {mode}", "", f"{official:,.0f} clips/s", ratios)
 
 
-def speed(bench: Bench, store: Path, name: str, trials: int, *overrides: str) -> float:
-    """Clips a second at 150 frames, summed over trials that share the device."""
-    settings = (*CTR_GCN, f"gpu_speedups={json.dumps(SPEEDUPS[name])}", "resources.cpu=2", "--serial", *overrides)
-    outputs = [bench.new_output() for _ in range(trials)]
-    waits = [bench.start(*launch_arguments(store, output, *settings)) for output in outputs]
-    return sum(epoch_figures(output, wait())["clips/s"] for output, wait in zip(outputs, waits, strict=True))
+def accuracy(bench: Bench) -> Iterator[Row]:
+    """The published studies as they are, for several seeds at once."""
+    for study in FOLDERS:
+        waits = [_start_study(bench, study, bench.new_output(), f"train.seed={seed}") for seed in SEEDS]
+        runs = [wait() for wait in waits]
+        for stream in ("joint", "joint_vel", "bone", "bone_vel", "fused"):
+            means = [_mean_top1(ran, stream) for ran in runs]
+            yield Row(f"`{study}`, {stream}, top-1 by seed", ", ".join(f"{mean:.1f}" for mean in means))
+        yield Row(f"`{study}`, {len(SEEDS)} seeds at once", f"{max(ran.seconds for ran in runs):.0f} s")
 
 
-def steps(bench: Bench, device: str) -> Iterator[tuple[str, Step]]:
-    """In order of importance, since time may run out. On a CPU this is a small rehearsal."""
-    on_gpu, (*quick, compiled) = device == "cuda", SPEEDUPS
-    store = make_store(bench, 1024 if on_gpu else 32, 16)
-    rehearsal = () if on_gpu else ("train.epochs=3", "resources.gpu=0")
+def resuming(bench: Bench) -> Iterator[Row]:
+    """A trial that is killed and launched again, beside one that is left alone."""
+    whole, resumed = bench.new_output(), bench.new_output()
+    settings = ("experiments=null", "model.drop_path=0.1", "train.epochs=70")
+    wait = _start_study(bench, "ucla", whole, *settings)
 
-    @functools.cache
-    def peer_speed(tuned: bool) -> float:
-        return peer(bench, store, 150, tuned, device)["clips/s"]
+    def is_halfway() -> bool:
+        return any(resumed.glob("unfinished/*/epoch003*.pt"))
 
-    def timed(name: str, trials: int = 1) -> Row:
-        # More epochs when trials share the device, so that the timed ones overlap.
-        ours = speed(bench, store, name, trials, f"train.epochs={2 + 2 * trials}", *rehearsal)
-        row = Row(f"150 frames, {name}, {trials} at once", f"{ours:,.0f} clips/s")
-        if bench.peer is None:
-            return row
-        shipped, tuned = peer_speed(False), peer_speed(True)
-        return Row(*row[:2], f"{shipped:,.1f}; tuned {tuned:,.1f}", f"{ours / shipped:.1f}×; {ours / tuned:.1f}×")
+    _start_study(bench, "ucla", resumed, *settings, kill_when=is_halfway)()
+    if any(resumed.glob("trials/*/trial.json")):
+        raise Failed("the trial finished before it was killed")
+    _start_study(bench, "ucla", resumed, *settings)()
+    wait()
+    first, second = (load_file(next(output.glob("trials/*/model.safetensors"))) for output in (whole, resumed))
+    difference = max((first[name] - second[name]).abs().max().item() for name in first)
+    used = _record(resumed).environment["speedups"]
+    yield Row(f"Largest difference in a weight after a SIGKILL, with {used}", f"{difference:g}")
 
-    for name in quick if on_gpu else quick[:1]:
-        yield f"Parity, {name}", functools.partial(parity, bench, device, name)
-        yield f"Speed, {name}", functools.partial(timed, name)
-    for title in STUDIES:
-        speedups = f"gpu_speedups={json.dumps(SPEEDUPS[quick[-1]])}"
-        yield title, functools.partial(real_data, bench, title, speedups, "train.epochs=50", *rehearsal)
-    yield "Several trials", functools.partial(timed, quick[-1], 4 if on_gpu else 2)
-    if on_gpu:
-        yield f"Speed, {compiled}", functools.partial(timed, compiled)
-        yield f"Parity, {compiled}", functools.partial(parity, bench, device, compiled)
+
+def sharing(bench: Bench) -> Iterator[Row]:
+    """NW-UCLA's small trials, alone and several on one GPU."""
+    for count in (1, 2, 4):
+        outputs = [bench.new_output() for _ in range(count)]
+        waits = [_start_study(bench, "ucla", output, "experiments=null", "train.epochs=70") for output in outputs]
+        for wait in waits:
+            wait()
+        records = [_record(output) for output in outputs]
+        rates = [one.train_clips / statistics.median(epoch.seconds for epoch in one.history) for one in records]
+        yield Row(f"`ucla`, {count} at once", f"{sum(rates):,.0f} clips/s")
+
+
+def _start_study(
+    bench: Bench, study: str, output: Path, *overrides: str, kill_when: Callable[[], bool] | None = None
+) -> Callable[[], Ran]:
+    place = (f"datasets.{study}.source={bench.data / FOLDERS[study]}", f"output={output}")
+    arguments = ("-m", "harness.launch", ROOT / f"configs/{study}.yaml", *place, *overrides, "--serial", "--json")
+    return bench.start(*arguments, kill_when=kill_when)
+
+
+def _mean_top1(ran: Ran, stream: str) -> float:
+    """Over a study's folds."""
+    return statistics.mean(row["top1"] for row in ran.json()["results"] if row["stream"] == stream)
+
+
+def _record(output: Path) -> Record:
+    return Record.model_validate_json(next(output.glob("trials/*/trial.json")).read_bytes())
+
+
+STAGES = {stage.__name__: stage for stage in (parity, speed, resuming, accuracy, sharing)}
 
 
 def main(
+    stages: Annotated[list[str] | None, typer.Argument(help=f"Default: all of {', '.join(STAGES)}.")] = None,
     data: Annotated[Path, typer.Option(exists=True, help="The folder that holds sbu/ and nw-ucla/.")] = Path("data"),
     peer: Annotated[Path | None, typer.Option(exists=True, help="A checkout of Uason-Chen/CTR-GCN.")] = None,
-    seconds: Annotated[int, typer.Option(help="Whatever is still running then is stopped.")] = 570,
-    rehearse: Annotated[bool, typer.Option("--rehearse", help="A small run on the CPU.")] = False,
+    seconds: Annotated[int, typer.Option(help="Whatever is still running then is stopped.")] = 3600,
 ) -> None:
-    if not rehearse and not torch.cuda.is_available():
-        raise typer.BadParameter("torch finds no GPU. --rehearse runs the same steps, smaller, on the CPU.")
+    if unknown := set(stages or ()) - STAGES.keys():
+        raise typer.BadParameter(f"'{unknown.pop()}' is none of {', '.join(STAGES)}")
+    if not torch.cuda.is_available():
+        raise typer.BadParameter("torch finds no GPU.")
     failures = []
 
     def rows(bench: Bench) -> Iterator[Row]:
-        for title, step in steps(bench, "cpu" if rehearse else "cuda"):
+        for name in stages or STAGES:
             try:
-                yield step()
+                yield from STAGES[name](bench)
             except Failed as error:
-                typer.echo(f"{title}: {error}", err=True)
-                failures.append(title)
-                yield Row(title, f"FAILED: {str(error).strip().splitlines()[-1][:200]}")
+                typer.echo(f"{name}: {error}", err=True)
+                failures.append(name)
+                yield Row(name, f"FAILED: {str(error).strip().splitlines()[-1][:200]}")
 
     with tempfile.TemporaryDirectory(prefix="benchmarks-") as folder:
         bench = Bench(Path(folder), peer and peer.resolve(), data.resolve(), 1, deadline=time.monotonic() + seconds)
-        print_rows(f"{'CPU' if rehearse else torch.cuda.get_device_name()}, torch {torch.__version__}", rows(bench))
+        print_rows(f"{torch.cuda.get_device_name()}, torch {torch.__version__}", rows(bench))
     raise typer.Exit(bool(failures))
 
 

@@ -7,19 +7,13 @@ from pathlib import Path
 
 import torch
 
+from harness import ops
 from harness.config import GpuSpeedup, Recipe
 from harness.data.batches import Batches
 from harness.data.cache import Decoded
 from harness.data.store import Store
-from harness.training.learner import Learner
+from harness.training.learner import Learner, compile_kernels
 
-CHEAP: tuple[GpuSpeedup, ...] = ("resident_data", "fused_optimizer")
-SPEEDUPS: dict[str, tuple[GpuSpeedup, ...]] = {
-    "defaults": (),
-    "resident and fused": CHEAP,
-    "with graphs": (*CHEAP, "cuda_graphs"),
-    "with graphs and compile": (*CHEAP, "cuda_graphs", "compile"),
-}
 TOLERANCE = 0.06  # the kernels and plain torch differ by 0.015 on one CPU, as a few ReLUs flip
 LR = 1e-5  # small, or rounding errors would grow from step to step
 
@@ -45,15 +39,19 @@ def disagreement(store: Store, device: torch.device, speedups: Collection[GpuSpe
         batches = Batches(
             Decoded(store.folder, store.manifest.fingerprint), recipe, device, resident="resident_data" in speedups
         )
+        if "kernels" in speedups:
+            compile_kernels(recipe, batches.task, [batches.load(store.rows("xsub", "train")[:16])])
         learner = Learner(recipe, batches.task, [0.5], device, speedups)
         initial = weights(learner)
         for step, group in enumerate(2 * list(batches.groups(store.rows("xsub", "train")[:64], None, epoch=1))):
             learner.step(group, step, lr=LR * (1 + step))
         return initial, weights(learner)
 
-    (initial, expected), (_, found) = trained(torch.device("cpu"), ()), trained(device, speedups)
+    with ops.plain_torch():
+        initial, expected = trained(torch.device("cpu"), ())
+    _, found = trained(device, speedups)
     return ((found - expected).norm() / (expected - initial).norm()).item()
 
 
 if __name__ == "__main__":
-    print(json.dumps(disagreement(Store(Path(sys.argv[1])), torch.device(sys.argv[2]), SPEEDUPS[sys.argv[3]])))
+    print(json.dumps(disagreement(Store(Path(sys.argv[1])), torch.device(sys.argv[2]), json.loads(sys.argv[3]))))

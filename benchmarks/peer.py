@@ -34,7 +34,8 @@ def prepare(checkout: Path, source: str, folder: str) -> dict[str, float]:
     return {}
 
 
-def network(checkout: Path, npz: str, frames: int, tuned: bool, device: str, evaluate: bool) -> dict[str, float]:
+def network(checkout: Path, npz: str, frames: int, mode: str, device: str, evaluate: bool) -> dict[str, float]:
+    """One epoch. `shipped` is float32, and `tuned` is bf16. `compiled` adds torch.compile with CUDA graphs."""
     import torch
 
     sys.path.insert(0, str(checkout))
@@ -43,14 +44,24 @@ def network(checkout: Path, npz: str, frames: int, tuned: bool, device: str, eva
     from feeders.feeder_ntu import Feeder
     from model.ctrgcn import Model
 
+    tuned = mode != "shipped"
     torch.backends.cudnn.benchmark = tuned
     model = Model(graph="graph.ntu_rgb_d.Graph").to(device).train(not evaluate)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, nesterov=True, weight_decay=4e-4)
+    optimizer = torch.optim.SGD(
+        model.parameters(), 0.01, momentum=0.9, nesterov=True, weight_decay=4e-4, fused=tuned or None
+    )
+    if mode == "compiled":
+        model = torch.compile(model, mode="reduce-overhead")
     settings = {"split": "test", "p_interval": [0.95]} if evaluate else {"p_interval": [0.5, 1], "random_rot": True}
     feeder = Feeder(npz, window_size=frames, bone=True, **settings)
-    workers = 8 if device == "cuda" else 0  # on a CPU they would only take cores from the network
+    workers = 12 if device == "cuda" else 0  # on a CPU they would only take cores from the network
     loader = torch.utils.data.DataLoader(
-        feeder, BATCH, shuffle=not evaluate, num_workers=workers, persistent_workers=bool(workers)
+        feeder,
+        BATCH,
+        shuffle=not evaluate,
+        num_workers=workers,
+        persistent_workers=bool(workers),
+        pin_memory=tuned and bool(workers),
     )
 
     def step(clips: Any, labels: Any) -> float:
@@ -62,7 +73,9 @@ def network(checkout: Path, npz: str, frames: int, tuned: bool, device: str, eva
             optimizer.step()
         return loss.item()
 
-    step(*next(iter(loader))[:2])  # warms up
+    warm_up = next(iter(loader))[:2]
+    for _ in range(5 if device == "cuda" else 1):
+        step(*warm_up)
     started = time.perf_counter()
     for clips, labels, _ in loader:
         step(clips, labels)

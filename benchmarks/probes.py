@@ -37,11 +37,12 @@ def overhead(run: Run) -> dict[str, float]:
     """The seconds of an epoch that go to making its batches and writing its checkpoint."""
     history = [run.epoch(1)]
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        checkpoints = Checkpoints(Order(trial=run.trial, output=Path(folder)), run.learner)  # once for a trial
+        checkpoints = Checkpoints(Order(trial=run.trial, output=Path(folder)))  # once for a trial
+        checkpoints.restore(run.learner, run.task)
         started = time.perf_counter()
         for _ in run.batches.groups(run.train_rows, None, epoch=2):
             pass
-        checkpoints.save(history)
+        checkpoints.save(run.learner, history)
         return {"seconds": time.perf_counter() - started}
 
 

@@ -3,7 +3,7 @@
 import functools
 import json
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ def launch_arguments(store: Path, output: Path, *overrides: str) -> list[object]
 def epoch_figures(output: Path, ran: Ran) -> Figures:
     """From the middle epochs, which have a checkpoint and no evaluation."""
     record = Record.model_validate_json(next(output.glob("trials/*/trial.json")).read_bytes())
-    seconds = statistics.mean(epoch.seconds for epoch in record.history[1:-1])
+    seconds = statistics.median(epoch.seconds for epoch in record.history[1:-1])
     return {"clips/s": record.train_clips / seconds, "seconds": seconds, "MiB": ran.peak_mib}
 
 
@@ -46,10 +46,17 @@ def ours(bench: Bench, store: Path, *overrides: str, **variables: str) -> Figure
     return epoch_figures(output, ran)
 
 
-def peer(bench: Bench, store: Path, frames: int, tuned: bool, device: str = "cpu", evaluate: bool = False) -> Figures:
-    settings = {"npz": str(_as_npz(store)), "frames": frames, "tuned": tuned, "device": device, "evaluate": evaluate}
-    variables = {"GLIBC_TUNABLES": TUNED_MALLOC} if tuned else {}
-    ran = bench.python("-m", "benchmarks.peer", "network", bench.peer, json.dumps(settings), **variables)
+def start_peer(
+    bench: Bench, store: Path, frames: int, mode: str, device: str = "cpu", evaluate: bool = False
+) -> Callable[[], Ran]:
+    """Start the official code, in the mode `shipped`, `tuned` or `compiled`."""
+    settings = {"npz": str(_as_npz(store)), "frames": frames, "mode": mode, "device": device, "evaluate": evaluate}
+    variables = {} if mode == "shipped" else {"GLIBC_TUNABLES": TUNED_MALLOC}
+    return bench.start("-m", "benchmarks.peer", "network", bench.peer, json.dumps(settings), **variables)
+
+
+def peer(bench: Bench, store: Path, frames: int, tuned: bool, evaluate: bool = False) -> Figures:
+    ran = start_peer(bench, store, frames, "tuned" if tuned else "shipped", evaluate=evaluate)()
     return ran.json() | {"MiB": ran.peak_mib}
 
 

@@ -146,6 +146,7 @@ class Order(BaseModel):
     output: Location
     label: str = ""  # its cell, for people
     keep_old: bool = False  # whether to continue from a checkpoint that other code wrote
+    trainings: int = 1  # that its launch has to do, which says whether a check of the GPU's speed-ups pays
 
     @property
     def folder(self) -> TrialFolder:

@@ -7,8 +7,7 @@ from harness.catalogue import SWITCHES
 from harness.config import Model, Recipe
 from harness.errors import HarnessError
 from harness.files import Location, location
-from harness.own_code import OwnCode, read_code, running_code
-from harness.own_code import network_source as network_source
+from harness.own_code import OwnCode, network_source, read_code, running_code
 from harness.trial import Borrowed, Trial
 
 INHERITED = (

@@ -13,6 +13,10 @@ class Damaged(HarnessError):
         super().__init__(f"{file}{f', line {line}' if line else ''}: {cause}")
 
 
+class GpuUnavailable(HarnessError):
+    """A GPU is broken or full. The trial is not at fault, and may work on another one or later."""
+
+
 class BadRecipe(HarnessError):
     """A training that cannot succeed with its settings."""
 

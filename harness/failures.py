@@ -5,12 +5,12 @@ import traceback
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from harness.errors import BadRecipe, HarnessError, Unreachable
+from harness.errors import BadRecipe, GpuUnavailable, HarnessError, Unreachable
 
 # Each limit counts the setbacks of one trial since it last finished an epoch.
 MOST_DEATHS = 50
 MOST_DEATHS_ON_ONE_NODE = 5  # a lost node kills a trial only once, so this is the trial's own doing
-PAUSES = (5, 15, 30, 60, 120, 300, 300, 300)  # seconds before each new try after a storage error
+PAUSES = (5, 15, 30, 60, 120, 300, 300, 300)  # seconds before each new try after an error of the storage or the GPU
 
 NETWORK_FILESYSTEM = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 LESS_MEMORY = (
@@ -20,7 +20,7 @@ LESS_MEMORY = (
 
 
 class Failure(NamedTuple):
-    kind: Literal["recipe", "storage", "death", "other"]
+    kind: Literal["recipe", "storage", "gpu", "death", "other"]
     cause: str
     details: str = ""
 
@@ -28,6 +28,8 @@ class Failure(NamedTuple):
 def diagnose(error: Exception) -> Failure:
     if isinstance(error, Unreachable) or (isinstance(error, OSError) and error.errno in NETWORK_FILESYSTEM):
         return Failure("storage", str(error))
+    if isinstance(error, GpuUnavailable):
+        return Failure("gpu", str(error))
     if isinstance(error, HarnessError):
         return Failure("recipe" if isinstance(error, BadRecipe) else "other", str(error))
     summary = f"{type(error).__name__}: {error}".splitlines()[0]
@@ -48,7 +50,7 @@ class Setbacks:
         if failure.kind == "death":
             self._deaths[node] += 1
             return 0 if self._deaths[node] < MOST_DEATHS_ON_ONE_NODE and self._deaths.total() < MOST_DEATHS else None
-        return next(self._pauses, None) if failure.kind == "storage" else None
+        return next(self._pauses, None) if failure.kind in ("storage", "gpu") else None
 
     def verdict(self, failure: Failure) -> str:
         """The cause to give when the tries are spent."""

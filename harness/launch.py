@@ -99,14 +99,13 @@ def preview(plan: "Plan", old_code: "OldCode | None", estimate_on: "Site | None"
 
 
 def estimated(state: "State", site: "Site") -> "Estimate":
-    from harness.sites import this_machine
     from harness.study.estimate import estimate
     from harness.study.resources import Allocation
     from harness.training.pace import measure
 
     say("Timing a few steps of each kind of training")
-    timed = functools.partial(measure, speedups=state.plan.study.gpu_speedups or ())
-    return estimate(Allocation(state, this_machine(state.plan.study), site.serial), timed)
+    timed = functools.partial(measure, speedups=state.plan.study.gpu_speedups)
+    return estimate(Allocation(state, site.machines(), site.serial), timed)
 
 
 def run(plan: "Plan", config: Path, old_code: "OldCode | None", site: "Site", as_json: bool) -> None:

@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 import re
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import IO
@@ -42,6 +44,13 @@ def scratch_file() -> IO[bytes]:
     """Gone once it is closed. Not in /tmp, which is often memory."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryFile(dir=cache_folder())
+
+
+def python_module(name: str, *arguments: str, seconds: float, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    """Run a module in a new process that can import what this one can. It is killed after that many seconds."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", name, *arguments]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=seconds, env=environment)
 
 
 def keep_freed_memory() -> None:

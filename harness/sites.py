@@ -1,15 +1,16 @@
 """Where a launch's trials run: in this process, on a private Ray, or on a cluster. Ray and torch load only if used."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from harness.borrowing import network_source
 from harness.cli.live import live_view
 from harness.errors import HarnessError
 from harness.machine import usable_cores, usable_memory
+from harness.own_code import network_sources
 from harness.study.agenda import Agenda
 from harness.study.plan import Plan
 from harness.study.resources import Allocation, Machine, suitable
@@ -24,9 +25,9 @@ if TYPE_CHECKING:
 def this_machine(study: Study) -> list[Machine]:
     gpus = 0
     if study.resources.gpu != 0:
-        import torch
+        from harness.gpu.devices import survey
 
-        gpus = torch.cuda.device_count()
+        gpus = sum(not gpu.problem for gpu in survey())
     return suitable(study.resources, [Machine(usable_cores(), gpus, usable_memory())])
 
 
@@ -67,6 +68,19 @@ class Site(ABC):
 class Serial(Site):
     serial = True
 
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        # OpenMP reads this as torch loads. At its default, idle threads spin for milliseconds on cores that others need.
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+    def machines(self) -> list[Machine]:
+        """The trials' threads obey OMP_NUM_THREADS, unless the study sets `resources.cpu`."""
+        [machine] = super().machines()
+        threads = os.environ.get("OMP_NUM_THREADS", "")
+        if self.study.resources.cpu is None and threads.isdecimal() and 0 < int(threads) < machine.cores:
+            return [machine._replace(cores=int(threads))]
+        return [machine]
+
     def run(self, agenda: Agenda) -> None:
         from harness.training.serial import run_serially
 
@@ -93,6 +107,10 @@ class PrivateRay(Site):
         from harness.tune.local import local_ray
 
         [machine] = agenda.allocation.machines
+        if machine.gpus and self.study.resources.gpu is None:
+            from harness.training.sharing import share_gpus
+
+            share_gpus(agenda.allocation)
         say(f"Starting Ray on {machine.cores} cores and {machine.gpus} GPUs")
         with local_ray(machine, self.dashboard), live_view(agenda):
             from harness.tune.tuner import run_on_tune
@@ -106,7 +124,8 @@ class Cluster(Site):
     def __init__(self, plan: Plan, address: str) -> None:
         super().__init__(plan.study)
         self.address = address
-        sources = {network_source(cell.recipe.model.name) for cell in plan.cells if cell.recipe.model.is_custom}
+        models = {cell.recipe.model for cell in plan.cells if cell.recipe.model.is_custom}
+        sources = {source for model in models for source in network_sources(model)}
         # A job has sent its working directory already, and an installed package may be large and compiled.
         self.modules = sorted(path for path in sources if not {"working_dir_files", "site-packages"} & set(path.parts))
 

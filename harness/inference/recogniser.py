@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from harness import ops
 from harness.config import Precision
 from harness.ensembles import members
 from harness.errors import HarnessError, suggest
 from harness.features import Features
 from harness.files import Location, location
+from harness.gpu.verdicts import kernels_are_proved
 from harness.inference import windows
 from harness.layouts import describe_count
 from harness.machine import keep_freed_memory
@@ -93,6 +95,8 @@ class Recogniser:
         self.weights = [weight / sum(weights) for weight in weights]
         self.features = [Features(self.task, model.recipe, device) for model in models]
         self._dtypes = [choose_dtype(precision or model.recipe.train.precision, device) for model in models]
+        # The kernels are proved and compiled for a training's precision. Doing that here would outlast most inputs.
+        self._use_kernels = precision is None and all(kernels_are_proved(m.recipe, m.task, device) for m in models)
         for model in models:
             model.network.to(device)
 
@@ -179,7 +183,7 @@ class Recogniser:
         fused = torch.zeros(len(clips), len(self.classes), device=self.device)
         for model, features, dtype, weight in zip(self.models, self.features, self._dtypes, self.weights, strict=True):
             inputs = features(raw, frames)
-            with autocast(self.device, dtype):
+            with autocast(self.device, dtype), ops.gpu_kernels(self._use_kernels):
                 fused += weight * model.network(inputs, present).float().softmax(dim=1)
         if not fused.isfinite().all():
             raise HarnessError("The model's scores are not finite. Are the coordinates in the units of its training?")

@@ -9,12 +9,13 @@ from typing import Protocol
 from harness.artifacts import Epoch, Order
 from harness.errors import HarnessError
 from harness.failures import Failure, Setbacks, death
-from harness.files import write_text
+from harness.files import Location, write_text
 from harness.study.contest import Contest, Entry, Loss
 from harness.study.progress import Progress, Stage, Status
 from harness.study.resources import Allocation, Request
 from harness.study.space import Search
 from harness.study.state import State
+from harness.trial import Trial
 
 
 class Judge(Protocol):
@@ -35,6 +36,7 @@ class Job:
     due: float | None = None  # when its next try may start; None while one is under way
     curve: dict[int, float] = field(default_factory=dict)
     stopped: bool = False
+    is_training: bool = False  # whether this try has reported an epoch
 
 
 class Agenda:
@@ -82,7 +84,7 @@ class Agenda:
         for key, progress in self.trainings.items():
             if progress.state == "waiting" and key in state.trials and state.names[key] not in self._open:
                 trial = state.order(key)
-                order = Order(trial=trial, output=state.output, label=progress.label, keep_old=state.old_code == "keep")
+                order = self._order(trial, state.output, progress.label)
                 progress.epochs = trial.recipe.train.epochs
                 return Job(order, self.allocation.request(key, trial.recipe), progress)
         return None
@@ -94,8 +96,7 @@ class Agenda:
                     progress = self.candidates.get((contest, entry.name)) or contest.progress(entry)
                     if progress.state == "waiting" and entry.name not in self._open:
                         self.candidates[contest, entry.name] = progress
-                        keep_old = self.state.old_code == "keep"
-                        order = Order(trial=entry.trial, output=contest.folder, label=progress.label, keep_old=keep_old)
+                        order = self._order(entry.trial, contest.folder, progress.label)
                         request = self.allocation.request(contest.cell.key, entry.trial.recipe, candidate=True)
                         return Job(order, request, progress, (contest, entry))
                 if self._blocking(contest) or not (added := contest.draw() or contest.spare()):
@@ -103,6 +104,10 @@ class Agenda:
                 if added.name not in self._open:
                     self.candidates[contest, added.name] = contest.progress(added)
         return None
+
+    def _order(self, trial: Trial, output: Location, label: str) -> Order:
+        keep_old = self.state.old_code == "keep"
+        return Order(trial=trial, output=output, label=label, keep_old=keep_old, trainings=self.allocation.trainings)
 
     def _blocking(self, contest: Contest) -> list[Progress]:
         """Candidates that have failed through no fault of their settings. The search cannot end in this launch."""
@@ -116,6 +121,7 @@ class Agenda:
     def progressed(self, job: Job, epochs: Sequence[Epoch]) -> bool:
         """Whether the trial should go on."""
         progress, passed = job.progress, job.progress.epoch
+        job.is_training = True
         if epochs[-1].epoch > passed:
             job.setbacks = Setbacks()
         for epoch in epochs:
@@ -133,17 +139,28 @@ class Agenda:
     def ended(self, job: Job, failure: Failure | None) -> None:
         """Only the trial's own files say whether it succeeded."""
         progress = job.progress
+        job.is_training = False
         if self._has_finished(job):
             self.trained += not job.entry
             self._close(job, "finished")
         elif job.stopped and job.entry:
             job.entry[0].lose(job.entry[1], Loss(status="stopped", curve=job.curve))
             self._close(job, "stopped")
-        elif (pause := job.setbacks.pause(failure := failure or death(), job.node)) is not None:
+        elif (pause := self._pause(job, failure := failure or death())) is not None:
             job.due, progress.restarts, progress.note = time.monotonic() + pause, progress.restarts + 1, failure.cause
             self._set(progress, "interrupted")
         else:
             self._fail(job, failure)
+
+    def _pause(self, job: Job, failure: Failure) -> float | None:
+        """Seconds until the job's next try, or None if there is none."""
+        if failure.kind == "gpu" and self.is_training(besides=job):
+            return 0  # another GPU works, so this try does not count
+        return job.setbacks.pause(failure, job.node)
+
+    def is_training(self, besides: Job | None = None) -> bool:
+        """Whether some trial is running, and has got past the check of its GPU."""
+        return any(job.is_training for job in self._open.values() if job is not besides)
 
     def _settle(self) -> None:
         self.state.resolve()

@@ -69,13 +69,18 @@ def suitable(resources: Resources, machines: Sequence[Machine], cluster: bool = 
     return [machine for machine in machines if machine.cores >= (resources.cpu or 1)]
 
 
-def request(resources: Resources, machines: Sequence[Machine], trials: int, trial_memory: int) -> Request:
+def request(
+    resources: Resources, machines: Sequence[Machine], trials: int, trial_memory: int, trials_per_gpu: int = 1
+) -> Request:
     """For each of `trials` that could run at once. `auto` runs as many together as fit, and shares out the cores.
 
     Separate trials use cores better than threads of one trial do. Among unequal machines, a trial asks for no more
-    cores than leave every GPU in use.
+    cores than leave every GPU in use. Up to `trials_per_gpu` share a GPU, but only if none would then be idle.
     """
     gpu = _gpu_share(resources, machines)
+    if gpu and resources.gpu is None:
+        gpus = sum(machine.gpus for machine in machines)
+        gpu = 1 / max(1, min(trials_per_gpu, trials // gpus))
     rooms = [max(1, min(m.cores, m.gpus * int(1 / gpu) if gpu else m.memory // trial_memory)) for m in machines]
     shares = (m.cores // math.ceil(room * min(1, trials / sum(rooms))) for m, room in zip(machines, rooms, strict=True))
     return Request(resources.cpu or min(shares), gpu)
@@ -98,11 +103,13 @@ class Allocation:
         ]
         self.first = [key for key in pending if key not in self.later]
         self._at_first = len(self.first) + sum(contest.at_once for contest in undecided)
+        self.trainings = len(pending) + sum(contest.undrawn + len(contest.open_entries()) for contest in undecided)
+        self.trials_per_gpu = 1  # until a measurement says that more pay
 
     def request(self, key: Key, recipe: Recipe, candidate: bool = False) -> Request:
         memory = peak_memory(recipe, workload(self.state, key))
         trials = 1 if self.serial else len(self.later) if key in self.later and not candidate else self._at_first
-        return request(self.state.plan.study.resources, self.machines, max(1, trials), memory)
+        return request(self.state.plan.study.resources, self.machines, max(1, trials), memory, self.trials_per_gpu)
 
     def lanes(self, request: Request) -> int:
         return 1 if self.serial else sum(side_by_side(request, machine) for machine in self.machines)

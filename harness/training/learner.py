@@ -152,3 +152,13 @@ class Learner:
         """Everything that has a `state_dict`, by name."""
         averages = {f"ema{decay}": network for decay, network in self.averages.networks.items() if decay}
         return {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler} | averages
+
+
+def compile_kernels(recipe: Recipe, task: Task, batches: list[Batch]) -> None:
+    """Compile the Triton kernels for batches like these on all cores. Their first use would take them one by one."""
+    from harness.ops.cuda.runtime import only_compiling
+
+    learner = Learner(recipe, task, [0.0], batches[0].clips.device, ["kernels"])
+    with only_compiling():
+        learner.step(batches, step=0, lr=0)
+        learner.probabilities(batches, 0.0)

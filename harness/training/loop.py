@@ -1,6 +1,7 @@
 """Training one trial: a plain function, which Tune and `--serial` both call."""
 
 import math
+import os
 import platform
 import re
 import time
@@ -20,17 +21,20 @@ from harness.cards import read_card
 from harness.data.batches import Batches, Rows
 from harness.data.cache import Decoded
 from harness.data.leaks import marks
-from harness.errors import BadRecipe, HarnessError
+from harness.errors import BadRecipe, GpuUnavailable, HarnessError
 from harness.failures import LESS_MEMORY
 from harness.features.probe import record_outputs
 from harness.files import Location, remove_partials, remove_tree
 from harness.fingerprints import Probe
+from harness.gpu.devices import is_mostly_taken, problem_with
 from harness.machine import keep_freed_memory, processor
 from harness.models import saved
+from harness.ops import compilation
 from harness.scores import Scores
 from harness.training.checkpoint import Checkpoints
 from harness.training.inspection import count_flops, map_motion
-from harness.training.learner import Learner, learning_rate
+from harness.training.learner import Learner, compile_kernels, learning_rate
+from harness.training.speedups import Speedups, choose_speedups
 from harness.trial import Side, Trial
 
 LOSS_CHECK_STEPS = 100  # reading the loss makes a GPU wait, so it is read only this often
@@ -43,10 +47,12 @@ def train(order: Order, on_epochs: Callable[[list[Epoch]], None], device: torch.
     `on_epochs` gets each epoch once it is safe in a checkpoint, and those of earlier runs all together.
     """
     keep_freed_memory()
+    if device.type == "cuda" and (problem := problem_with(device)):
+        raise GpuUnavailable(f"{_gpu_in_use()} {problem}")
     remove_partials(order.folder.unfinished)
     with _naming_a_lack_of_memory(device):
         checkpoints = Checkpoints(order)
-        run = Run(checkpoints.trial, device)
+        run = Run(checkpoints.trial, device, choose_speedups(order.trial, device, order.trainings))
         history = checkpoints.restore(run.learner, run.task)
         draw = _curves(order.model_copy(update={"trial": run.trial}), history)
         if history:
@@ -73,6 +79,17 @@ def _curves(order: Order, history: list[Epoch]) -> Callable[[Epoch], None]:
     return Curves(order, history).add
 
 
+def _clock() -> float:
+    """Seconds, without those of compiling, which would wreck the estimate of the time left."""
+    return time.perf_counter() - compilation.seconds_so_far()
+
+
+def _gpu_in_use() -> str:
+    """Its name for people. A trial uses the first GPU that it can see."""
+    number = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    return f"GPU {number} on {platform.node()}"
+
+
 @contextmanager
 def _naming_a_lack_of_memory(device: torch.device) -> Iterator[None]:
     try:
@@ -80,33 +97,38 @@ def _naming_a_lack_of_memory(device: torch.device) -> Iterator[None]:
     except (MemoryError, RuntimeError, OSError) as error:
         if isinstance(error, MemoryError) or re.search("out of memory|allocate memory|ALLOC_FAILED", str(error)):
             on_gpu = device.type == "cuda" and "CUDA" in str(error)
+            if on_gpu and is_mostly_taken(device):
+                raise GpuUnavailable(f"{_gpu_in_use()} is full: other processes hold most of its memory.") from None
             raise HarnessError(f"The {'GPU' if on_gpu else 'machine'} ran out of memory. {LESS_MEMORY}") from None
         raise
 
 
 class Run:
-    def __init__(self, trial: Trial, device: torch.device) -> None:
+    def __init__(self, trial: Trial, device: torch.device, speedups: Speedups = ()) -> None:
         store, split = Decoded(trial.store, trial.fingerprint), trial.recipe.data.split
         self.trial, self.settings, self.device = trial, trial.recipe.train, device
-        self.speedups = (trial.gpu_speedups or ()) if device.type == "cuda" else ()
+        self.speedups = speedups
         self.batches = Batches(store, trial.recipe, device, resident="resident_data" in self.speedups)
         self.ids = store.column("id").astype(str)
         self.task = self.batches.task
         require_unchanged(trial)
         start = trial.borrowed.init
-        self.learner = Learner(trial.recipe, self.task, trial.decays, device, self.speedups, start)
         self.train_rows: Rows = np.setdiff1d(store.rows(split, "train"), np.array(trial.held_out, np.int64))
+        if "kernels" in (trial.gpu_speedups or ()) and device.type == "cuda":  # or else the check has compiled them
+            compilation.announce()
+            compile_kernels(trial.recipe, self.task, [next(self.batches.in_order(self.train_rows))])
+        self.learner = Learner(trial.recipe, self.task, trial.decays, device, self.speedups, start)
         self.scored_rows: dict[Side, Rows] = {"test": store.rows(split, "test")} if trial.tested else {}
         if trial.held_out:
             self.scored_rows["validation"] = np.array(trial.held_out)
         self._scores: dict[tuple[float, Side], Scores] = {}  # of the current weights
-        self._lap = time.perf_counter()
+        self._lap = _clock()
 
     def epoch(self, number: int) -> Epoch:
         lr, loss, accuracy = self._learn(number)
         due = self.settings.evaluates(number, self.trial.evaluate_every)
         top1 = {decay: self.scores(decay, self.trial.evaluated_on).top_k(1) for decay in self.trial.decays if due}
-        started, self._lap = self._lap, time.perf_counter()  # so that checkpoints and logging count too
+        started, self._lap = self._lap, _clock()  # so that checkpoints and logging count too
         figures = {"lr": lr, "loss": loss, "train_top1": 100 * accuracy, "top1": top1, "gates": self.learner.gates()}
         return Epoch.model_validate({"epoch": number, "seconds": self._lap - started, "ended": time.time()} | figures)
 
@@ -178,6 +200,8 @@ class Run:
             "device": torch.cuda.get_device_name(self.device) if on_gpu else f"{processor()} × {threads}",
             "precision": str(self.learner.dtype).removeprefix("torch."),
         }
+        if on_gpu:
+            environment["speedups"] = ", ".join(self.speedups) or "none"
         return Record(
             trial=self.trial,
             code=code,

@@ -82,7 +82,8 @@ def _learn(recipe: Recipe, task: Task, clips: Tensor, present: Tensor) -> dict[s
     loss.backward()
     for step in (0, 100):  # the second has momentum, and is past the average's warm-up
         optimizer.step()
-        averages.update(step)
+        averages.set_step(step)
+        averages.update()
     steps["network"] = _summary({"logits": logits})
     steps["loss"] = [loss.item()]
     steps["optimiser step"] = _summary({name: parameters[name] - before[name] for name in parameters})

@@ -5,7 +5,6 @@ Every try of a job is a Tune trial of its own, because Tune's retries cannot tel
 
 import functools
 import logging
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 
 from harness.failures import Failure, death
+from harness.files import temporary_folder
 from harness.study.agenda import Agenda, Job
 from harness.tune.access import Access
 from harness.tune.asha import Asha
@@ -86,12 +86,17 @@ class Watcher(Unsaved, FIFOScheduler):
 
     @_fatal()
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        job, message = self.jobs[trial.trial_id], Message.model_validate_json(result["message"])
+        if trial.trial_id not in self.jobs:  # it only holds a bad GPU, which is of use while others work
+            return self.CONTINUE if self.agenda.is_training() else self.STOP
+        job = self.jobs[trial.trial_id]
+        message = Message.model_validate_json(result["message"])
         for warning in message.warnings:
             log.warning(f"{job.progress.label}: {warning}")
         if message.node:
             self.agenda.started(job, message.where, message.node)
-        if message.failure:
+        if message.failure and message.failure.kind == "gpu":
+            self.agenda.ended(self.jobs.pop(trial.trial_id), message.failure)
+        elif message.failure:
             self.failures[trial.trial_id] = message.failure
         return self.STOP if message.epochs and not self.agenda.progressed(job, message.epochs) else self.CONTINUE
 
@@ -116,7 +121,7 @@ def run_on_tune(agenda: Agenda, access: Access | None = None) -> None:
     trainable.__name__ = "harness"  # type: ignore[attr-defined]  # for the dashboard
     searcher = Dependencies(agenda)
     watcher = Watcher(agenda, searcher.jobs)
-    with environment(ENVIRONMENT), tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as scratch:
+    with environment(ENVIRONMENT), temporary_folder("tune-") as scratch:
         tuner = tune.Tuner(
             tune.with_resources(trainable, _bundle),
             tune_config=tune.TuneConfig(
@@ -127,7 +132,9 @@ def run_on_tune(agenda: Agenda, access: Access | None = None) -> None:
                 trial_name_creator=_name,
                 trial_dirname_creator=_name,
             ),
-            run_config=tune.RunConfig(name="harness", storage_path=scratch, callbacks=[Closer(watcher)], verbose=0),
+            run_config=tune.RunConfig(
+                name="harness", storage_path=str(scratch), callbacks=[Closer(watcher)], verbose=0
+            ),
         )
         try:
             tuner.fit()

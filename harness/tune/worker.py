@@ -1,8 +1,10 @@
 """What a Tune trial runs. Its reports are messages to the agenda; its results are its files."""
 
+import gc
 import logging
 import os
 import socket
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,13 @@ from pydantic import BaseModel
 from ray import tune
 
 from harness.artifacts import Epoch, Order
-from harness.errors import HarnessError
+from harness.errors import GpuUnavailable
 from harness.failures import Failure, diagnose
 from harness.tune.access import Access
 
 FAKE_GPUS = "HARNESS_FAKE_GPUS"
+HOLD_SECONDS = 600
+HEARTBEAT_SECONDS = 2
 
 
 class Message(BaseModel):
@@ -55,7 +59,16 @@ def run_trial(config: dict[str, Any], access: Access | None, home: Path | None) 
         _train(Order.model_validate_json(config["order"]), config["cpu"], bool(gpus), outbox)
     except Exception as error:
         outbox.send(failure=diagnose(error))
+        if isinstance(error, GpuUnavailable):
+            _hold_gpu(outbox)
         raise  # so that Tune does not reuse this process, whose CUDA context may be broken
+
+
+def _hold_gpu(outbox: _Outbox) -> None:
+    """Keep a bad GPU for a while, or Ray would give it to each waiting trial in turn. Tune may end this sooner."""
+    for _ in range(HOLD_SECONDS // HEARTBEAT_SECONDS):
+        time.sleep(HEARTBEAT_SECONDS)
+        outbox.send()
 
 
 def _train(order: Order, threads: int, has_gpu: bool, outbox: _Outbox) -> None:
@@ -66,12 +79,8 @@ def _train(order: Order, threads: int, has_gpu: bool, outbox: _Outbox) -> None:
     # An actor is reused from trial to trial, and it can see GPUs that it was not given.
     torch.set_num_threads(threads)
     on_gpu = has_gpu and not os.environ.get(FAKE_GPUS)
-    if on_gpu and not torch.cuda.is_available():
-        raise HarnessError(
-            f"Ray counts a GPU on {socket.gethostname()}, and torch finds none there. Check the driver, and that torch "
-            f"is a CUDA build. To rehearse on the CPU, start that node with {FAKE_GPUS}=1."
-        )
     try:
         train(order, lambda epochs: outbox.send(epochs=epochs), torch.device("cuda" if on_gpu else "cpu"))
     finally:
+        gc.collect()
         torch.cuda.empty_cache()

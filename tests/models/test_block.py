@@ -27,7 +27,12 @@ SWITCHES = {
 # Block, width, layout, frames: the first block, plain and strided ones, and sizes that overhang the kernels' tiles.
 SHAPES = [(0, 8, SBU, 7), (1, 64, NTU, 37), (4, 12, SBU, 7), (4, 32, NTU, 10), (7, 16, SBU, 1), (8, 44, UCLA, 5)]
 # The error allowed, as a share of the norm. In bf16 a few ReLUs flip, which gradients feel most.
-TOLERANCES = {torch.float64: (1e-9, 1e-9), torch.float32: (1e-5, 1e-3), torch.bfloat16: (0.03, 0.4), torch.float16: (0.004, 0.15)}
+TOLERANCES = {
+    torch.float64: (1e-9, 1e-9),
+    torch.float32: (1e-5, 1e-3),
+    torch.bfloat16: (0.03, 0.4),
+    torch.float16: (0.004, 0.15),
+}
 
 
 def opened(module):

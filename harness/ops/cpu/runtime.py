@@ -1,8 +1,11 @@
 """Compiling kernels, and handing tensors to them."""
 
+import contextlib
 import functools
 import hashlib
+import os
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,10 +13,13 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core import event
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from harness.machine import cache_folder
+from harness.ops import compilation
 from harness.ops.cpu.simd import LANES, renamed
 
 type Array = NDArray[Any]  # float32, or bfloat16 as uint16
@@ -26,6 +32,9 @@ _EDITION = f"{hashlib.sha256(_SOURCES).hexdigest()[:8]}x{LANES}"
 # OpenMP comes first because it shares torch's threads. A second pool would fight them for the cores.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
+if not numba.config.CACHE_DIR and not os.access(Path(__file__).parent, os.W_OK):
+    numba.config.CACHE_DIR = str(cache_folder() / "kernels")
+
 _caller = threading.local()  # Numba's thread count is set for each calling thread
 
 # For functions that kernels call. Without reference counts, a view of an array costs nothing.
@@ -34,9 +43,27 @@ helper = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no
 task = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
+class _CompilationClock(event.Listener):  # type: ignore[misc]
+    """Times the compilation of each kernel, which includes that of its helpers."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].targetoptions.get("parallel"):
+            compilation.announce()
+            self.started = time.perf_counter()
+
+    def on_end(self, ended: Any) -> None:
+        if ended.data["dispatcher"].targetoptions.get("parallel"):
+            compilation.add_seconds(time.perf_counter() - self.started)
+
+
+event.register("numba:compile", _CompilationClock())
+
+
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiles a `prange` loop on first use and caches it on disk. It then takes tensors, and torch's threads."""
-    compiled = numba.njit(parallel=True, cache=True, no_cfunc_wrapper=True)(renamed(function, _EDITION))
+    compiled = numba.njit(parallel=True, no_cfunc_wrapper=True)(renamed(function, _EDITION))
+    with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+        compiled.enable_caching()
 
     @functools.wraps(function)
     def run(*arguments: Any) -> None:

@@ -28,7 +28,13 @@ def _tiling(values: Tensor, settings: dict[str, int]) -> dict[str, int]:
 
 @triton.jit
 def _feature_tile(
-    c: tl.tensor, t: tl.tensor, joint: tl.tensor, frames: tl.tensor, JOINTS: tl.constexpr, CHANNELS: tl.constexpr, ROW: tl.constexpr
+    c: tl.tensor,
+    t: tl.tensor,
+    joint: tl.tensor,
+    frames: tl.tensor,
+    JOINTS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROW: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """The offsets and the mask of a tile (channel, frame, joint) in one body's features, whose rows are ROW long."""
     offsets = (t[None, :, None] * JOINTS + joint[None, None, :]) * ROW + c[:, None, None]

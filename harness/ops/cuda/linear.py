@@ -57,7 +57,9 @@ def _load_tile(
 def _store_tile(
     matrix: tl.tensor, row: tl.tensor, column: tl.tensor, rows: tl.tensor, COLUMNS: tl.constexpr, tile: tl.tensor
 ) -> None:
-    tl.store(matrix + row[:, None].to(tl.int64) * COLUMNS + column, tile, mask=(row[:, None] < rows) & (column < COLUMNS))
+    tl.store(
+        matrix + row[:, None].to(tl.int64) * COLUMNS + column, tile, mask=(row[:, None] < rows) & (column < COLUMNS)
+    )
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -102,7 +104,18 @@ def linear_backward(
     d_parameters = floats(x, splits, outputs * inputs + outputs)
     programs = splits * blocks(outputs, tiling["BLOCK_O"]) + blocks(rows, tiling["BLOCK_R"])
     grid = (programs, blocks(inputs, tiling["BLOCK_I"]))
-    launch(_project_backward, grid, gradient, x, weight.contiguous(), d_x, d_parameters, rows, SPLIT_ROWS=SPLIT_ROWS, **tiling)
+    launch(
+        _project_backward,
+        grid,
+        gradient,
+        x,
+        weight.contiguous(),
+        d_x,
+        d_parameters,
+        rows,
+        SPLIT_ROWS=SPLIT_ROWS,
+        **tiling,
+    )
     d_weight, d_bias = total(d_parameters).split([outputs * inputs, outputs])
     return d_x, d_weight.view(outputs, inputs), d_bias if has_bias else None
 

@@ -1,0 +1,1 @@
+"""Which GPUs can be used, and what has been proved on them."""
