@@ -1,7 +1,7 @@
 """What a GPU would be asked to do in one forward and backward pass, found on meta tensors without one.
 
 `python -m benchmarks.launches count` gives the kernels and the bytes that they move.
-`python -m benchmarks.launches compile` compiles each Triton kernel for several GPUs, and gives its registers and spills.
+`python -m benchmarks.launches compile` compiles each Triton kernel for several GPUs, and gives its spills.
 """
 
 import contextlib

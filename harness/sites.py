@@ -70,7 +70,7 @@ class Serial(Site):
 
     def __init__(self, study: Study) -> None:
         super().__init__(study)
-        # OpenMP reads this as torch loads. At its default, idle threads spin for milliseconds on cores that others need.
+        # OpenMP reads this as torch loads. By default, idle threads spin for milliseconds on shared cores.
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
     def machines(self) -> list[Machine]:

@@ -7,8 +7,12 @@ import torch
 from hypothesis import settings
 
 from harness.data.prepare import Source, prepare
+from harness.ops.backends import switched
 
 SHARED = Path(os.environ.get("HARNESS_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +31,14 @@ def same_threads():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def triton_device():
+    """The device on which operators run as Triton kernels: a GPU, or else the CPU through Triton's interpreter."""
+    pytest.importorskip("triton")
+    with switched(triton_everywhere=True):
+        yield "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from harness.config import Model
 from harness.models.backbone import GraphNetwork, Place
-from harness.models.layers import Norm, Pointwise, Projection, gather_joints
+from harness.models.layers import Norm, Pointwise, Projection, Shortcut, gather_joints
 from harness.models.temporal import WideTemporalUnit
 
 
@@ -22,7 +22,7 @@ class AdaptiveUnit(nn.Module):
         self.theta_phi = Pointwise(inputs, outputs // 4, stack=2 * len(self.body))
         self.value = Pointwise(inputs, outputs, stack=len(self.body))
         self.norm = Norm(place.norm, outputs, gain=1e-6)
-        self.skip = nn.Identity() if inputs == outputs else Projection(inputs, outputs, 1, place.norm)
+        self.skip = Shortcut() if inputs == outputs else Projection(inputs, outputs, 1, place.norm)
 
     def similarity(self, x: Tensor) -> Tensor:
         """C_k (K, B, V, V): a softmax over the source joints of the embeddings' mean product over time and channels."""

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from harness import ops
 from harness.config import Model
 from harness.models import motion
-from harness.models.layers import DropPath, InputNorm, NormKind, Projection, feature_dtype, norm_kind
+from harness.models.layers import DropPath, InputNorm, NormKind, Projection, Shortcut, feature_dtype, norm_kind
+from harness.models.temporal import TemporalUnit
 from harness.skeleton import Layout
 from harness.task import Task
 
@@ -48,7 +49,7 @@ class Block(nn.Module):
         self.descriptor = motion.motion_energy if settings.descriptor == "energy" else ops.temporal_mean
         self.mcr_in_block = settings.mcr_mode == "in_block"
         self.graph, self.temporal = graph, temporal
-        self.skip: nn.Module | None = nn.Identity() if place.number else None
+        self.skip: nn.Module | None = Shortcut() if place.number else None
         if place.stride > 1:
             self.skip = Projection(place.inputs, place.outputs, place.stride, place.norm)
         with sparing_the_seed():
@@ -58,14 +59,20 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, refinement: Tensor | None, keep: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Takes the previous block's δ S, and returns its own beside the features."""
-        features, refinement = self.graph(x, refinement), None
-        if self.mja or self.mcr:
-            energy = self.descriptor(features)
-            features = self.mja(features, energy) if self.mja else features
-            refinement = self.mcr(energy) if self.mcr else None
+        features = self.graph(x, refinement)
+        skip = self.skip(x) if self.skip else None
+        energy = self.descriptor(features) if self.mja or self.mcr else None
+        extra = self.mja(energy) if self.mja else None
+        refinement = self.mcr(energy) if self.mcr else None
+        refines_here = refinement is not None and self.mcr_in_block
+        if type(self.temporal) is TemporalUnit and not refines_here:
+            return self.temporal(features, keep, skip, extra), refinement  # this unit applies Eq. 4 itself
+        if extra is not None:
+            features = ops.scale_joints(features, extra)
         if refinement is not None and self.mcr_in_block:
-            features, refinement = motion.refine_in_block(features, refinement), None
-        return self.temporal(features, keep, self.skip(x) if self.skip else None), refinement
+            features = motion.refine_in_block(features, refinement)
+            refinement = None
+        return self.temporal(features, keep, skip), refinement
 
 
 class GraphNetwork(nn.Module, ABC):

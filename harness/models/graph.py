@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from harness import ops
-from harness.models.layers import Norm, NormKind, Pointwise, Projection, kaiming
+from harness.models.layers import Norm, NormKind, Pointwise, Projection, Shortcut, kaiming
 from harness.models.topology import MultiRangeAttention, StaticSpatialRelationEncoding
 from harness.skeleton import Layout
 
@@ -23,7 +23,7 @@ class GraphUnit(nn.Module):
         self.alpha = nn.Parameter(torch.zeros(()))
         self.value = Pointwise(inputs, outputs, stack=partitions)
         self.norm = Norm(norm, outputs, gain=1e-6)
-        self.skip = nn.Identity() if inputs == outputs else Projection(inputs, outputs, 1, norm)
+        self.skip = Shortcut() if inputs == outputs else Projection(inputs, outputs, 1, norm)
         self.ssre: StaticSpatialRelationEncoding | None = None
         self.mra: MultiRangeAttention | None = None
 

@@ -1,7 +1,8 @@
 """Layers that networks share.
 
 Features are channels-last, (B, T, V, C) for B bodies, so a 1×1 convolution is a plain matrix product.
-A layer computes in the precision of its input, and its parameters stay in float32. The heavy steps are in `harness.ops`.
+A layer computes in the precision of its input, and its parameters stay in float32.
+The heavy steps are in `harness.ops`.
 """
 
 import math
@@ -43,7 +44,7 @@ class DropPath(nn.Module):
         self.register_buffer("chances", chances[:, None], persistent=False)
 
     def forward(self, clip_of_body: Tensor, clips: int) -> list[Tensor | None]:
-        """For each block, 0 or 1 / (1 − p) for each body, or None if nothing is dropped. A clip's bodies go together."""
+        """For each block, 0 or 1 / (1 − p) for each body, or None if it drops none. A clip's bodies go together."""
         if not (self.training and self.most):
             return [None] * (1 + len(self.chances))
         kept = torch.rand(len(self.chances), clips, device=clip_of_body.device) >= self.chances
@@ -118,6 +119,13 @@ class Norm(nn.Module):
         return ops.normalise(x, self.state, bias, scale, add, relu)
 
 
+class Shortcut(nn.Module):
+    """A skip connection that changes nothing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.shortcut(x)
+
+
 class Projection(nn.Module):
     """A skip connection across a change of width or frame rate."""
 
@@ -128,7 +136,7 @@ class Projection(nn.Module):
         self.norm = Norm(norm, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.project.unbiased(x[:, :: self.stride]), self.project.bias)
+        return self.norm(self.project.unbiased(ops.shortcut(x)[:, :: self.stride]), self.project.bias)
 
 
 def gather_joints(adjacency: Tensor, values: Tensor) -> Tensor:

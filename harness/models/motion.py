@@ -32,9 +32,9 @@ class MotionAwareJointAttention(nn.Module):
         query = self.conv2.weight.expand(energy.shape[0], 1, 1, -1)
         return ops.gated_attention(query, hidden.unsqueeze(2), _as_gates(gate, energy), scale=1).squeeze(1)
 
-    def forward(self, features: Tensor, energy: Tensor) -> Tensor:
-        """Eq. 4: F_MJA = F ⊙ (1 + γ w)."""
-        return ops.scale_joints(features, self.weights(energy, self.gamma))
+    def forward(self, energy: Tensor) -> Tensor:
+        """γ w, with which the block applies Eq. 4: F_MJA = F ⊙ (1 + γ w)."""
+        return self.weights(energy, self.gamma)
 
 
 class MotionCorrelatedGraphRefinement(nn.Module):

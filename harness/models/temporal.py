@@ -41,10 +41,13 @@ class TemporalUnit(nn.Module):
         self.register_buffer("pool_bias", torch.zeros(quarter), persistent=False)  # the max-pool has none
         self.norm = Norm(norm, quarter, stack=4, gain=gain, jitter=0.02 * gain)
 
-    def forward(self, x: Tensor, keep: Tensor | None, skip: Tensor | None) -> Tensor:
-        """ReLU(keep · temporal(x) + skip), from (B, T, V, C) to (B, T / stride, V, C)."""
+    def forward(self, x: Tensor, keep: Tensor | None, skip: Tensor | None, extra: Tensor | None = None) -> Tensor:
+        """ReLU(keep · temporal(x (1 + extra)) + skip), from (B, T, V, C) to (B, T / stride, V, C).
+
+        `extra` (B, V) is MJA's. Scaling a joint commutes with the 1×1 layer, and there it needs no pass of its own.
+        """
         opening_bias, plain_bias = self.reduce.bias.split(len(self.reduce_norm.bias))
         closing_bias = torch.cat([self.kernel_biases.flatten(), self.pool_bias, plain_bias])
         reduced = self.reduce.unbiased(x)
-        joined = ops.temporal_branches(reduced, opening_bias, self.reduce_norm.state, self.kernels, self.stride)
+        joined = ops.temporal_branches(reduced, opening_bias, self.reduce_norm.state, self.kernels, self.stride, extra)
         return self.norm(joined, closing_bias, scale=keep, add=skip, relu=True)

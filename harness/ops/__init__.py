@@ -9,7 +9,7 @@ from harness.ops.attention import gated_attention
 from harness.ops.backends import gpu_kernels, plain_torch
 from harness.ops.joints import scale_joints, temporal_mean, temporal_std
 from harness.ops.linear import linear
-from harness.ops.norm import NormState, normalise
+from harness.ops.norm import NormState, normalise, shortcut
 from harness.ops.temporal import temporal_branches
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "normalise",
     "plain_torch",
     "scale_joints",
+    "shortcut",
     "temporal_branches",
     "temporal_mean",
     "temporal_std",

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.ops.backends import backend_for, register
+from harness.ops.byproducts import Byproducts, attach
 
 
 class Relation(NamedTuple):
@@ -32,7 +33,9 @@ def aggregate(values: Tensor, bias: Tensor, shared: Tensor, relation: Relation |
     shared = shared.expand(bodies, -1, -1, -1, -1)
     if backend_for(values) == "plain":
         return _plain(values, bias, shared, relation)
-    return _Aggregate.apply(values, bias, shared, *relation)
+    out, partial_moments = _Aggregate.apply(values, bias, shared, *relation)
+    attach(out, Byproducts(partial_moments=partial_moments))
+    return out
 
 
 def _plain(values: Tensor, bias: Tensor, shared: Tensor, relation: Relation) -> Tensor:
@@ -64,17 +67,18 @@ _INPUTS = (
     "Tensor first, Tensor second, Tensor weight, Tensor relation_bias, Tensor alpha"
 )
 # `kept` is whatever a backend keeps for its own backward pass.
-_forward = register("aggregation", f"aggregate({_INPUTS}) -> (Tensor out, Tensor kept)")
+_forward = register("aggregation", f"aggregate({_INPUTS}) -> (Tensor out, Tensor? partial_moments, Tensor kept)")
 _backward = register("aggregation", f"aggregate_backward(Tensor gradient, Tensor kept, {_INPUTS}) -> Tensor[]")
 
 
 class _Aggregate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        out, kept = _forward(*inputs)
+    def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, Tensor | None]:
+        out, partial_moments, kept = _forward(*inputs)
         ctx.save_for_backward(kept, *inputs)
-        return out
+        ctx.set_materialize_grads(False)
+        return out, partial_moments
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, gradient: Tensor, _: None) -> tuple[Tensor, ...]:
         return tuple(_backward(gradient.contiguous(), *ctx.saved_tensors))

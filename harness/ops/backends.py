@@ -66,7 +66,7 @@ def backend_for(x: Tensor) -> Backend:
 
 
 def register(module: str, schema: str) -> Callable[..., Any]:
-    """Define `torch.ops.harness.<name>`, implemented by the function of that name in `cpu/<module>` and `cuda/<module>`.
+    """Define `torch.ops.harness.<name>`, and back it with that function of `cpu/<module>` and of `cuda/<module>`.
 
     Those modules load on first use, so that a GPU needs no Numba and a CPU no Triton.
     """

@@ -1,42 +1,21 @@
 """Statistics over time, and scaling, for each joint of (B, T, V, C)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from harness.ops.backends import backend_for, register
+from harness.ops.byproducts import byproducts_of
 from harness.ops.constants import EPSILON
-
-
-class Moments(NamedTuple):
-    """A tensor's statistics over time, which the kernel that wrote it found on the way."""
-
-    mean: Tensor
-    std: Tensor
-    version: int  # of the tensor, which a change in place would raise
-
-
-def attach_moments(x: Tensor, mean: Tensor, std: Tensor) -> None:
-    """Let `temporal_mean(x)` and `temporal_std(x)` return these, which saves passes over x both ways."""
-    if not x.is_inference():  # such a tensor has no version
-        x.__dict__["moments"] = Moments(mean, std, x._version)
-
-
-def _attached_moments(x: Tensor) -> Moments | None:
-    moments: Moments | None = x.__dict__.get("moments")
-    if moments is not None and moments.version == x._version:
-        return moments
-    return None
 
 
 def temporal_mean(x: Tensor) -> Tensor:
     """The mean over time, as (B, V, C) in at least float32."""
     if backend_for(x) == "plain":
         return x.mean(dim=1, dtype=torch.promote_types(x.dtype, torch.float32))
-    if moments := _attached_moments(x):
-        return moments.mean
-    return _TemporalMean.apply(x)
+    mean = byproducts_of(x).mean
+    return _TemporalMean.apply(x) if mean is None else mean
 
 
 def temporal_std(x: Tensor) -> Tensor:
@@ -44,9 +23,8 @@ def temporal_std(x: Tensor) -> Tensor:
     if backend_for(x) == "plain":
         variance = (x - temporal_mean(x)[:, None]).square().mean(dim=1)
         return (variance + EPSILON).sqrt()
-    if moments := _attached_moments(x):
-        return moments.std
-    return _TemporalStd.apply(x)
+    std = byproducts_of(x).std
+    return _TemporalStd.apply(x) if std is None else std
 
 
 def scale_joints(x: Tensor, extra: Tensor) -> Tensor:

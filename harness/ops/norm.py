@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from harness.ops.backends import backend_for, register
+from harness.ops.byproducts import Byproducts, attach, byproducts_of
 from harness.ops.constants import EPSILON, MOMENTUM
-from harness.ops.joints import attach_moments
 
 
 class NormState(NamedTuple):
@@ -38,10 +38,20 @@ def normalise(
     """ReLU(scale · norm(x + bias) + add), where `bias` is (C,) and `scale` is a constant (B,)."""
     if backend_for(x) == "plain":
         return plain_normalise(x, norm, bias, scale, add, relu)
-    y, mean, std = _Normalise.apply(x, bias, norm.weight, norm.shift, add, scale, relu, norm)
+    partial_moments = byproducts_of(x).partial_moments
+    y, mean, std, *shortcuts = _Normalise.apply(
+        x, bias, norm.weight, norm.shift, add, scale, partial_moments, relu, norm
+    )
     if mean is not None:
-        attach_moments(y, mean, std)
+        attach(y, Byproducts(mean, std, shortcuts=shortcuts))
     return y
+
+
+def shortcut(x: Tensor) -> Tensor:
+    """x, for a skip connection. If a norm made x, this use's gradient then needs no addition of its own."""
+    if backend_for(x) == "triton" and (unused := byproducts_of(x).shortcuts):
+        return unused.pop()
+    return x
 
 
 def plain_normalise(
@@ -71,13 +81,15 @@ NORM_STATE_SCHEMA = (
 # `statistics` is a backend's own. `mean` and `std` are those of y over time, from a backend that gets them for free.
 _forward = register(
     "norm",
-    f"normalise(Tensor x, Tensor? bias, Tensor? scale, Tensor? add, bool relu, {NORM_STATE_SCHEMA})"
+    "normalise(Tensor x, Tensor? bias, Tensor? scale, Tensor? add, Tensor? partial_moments, bool relu,"
+    f" {NORM_STATE_SCHEMA})"
     " -> (Tensor y, Tensor statistics, Tensor? mean, Tensor? std)",
 )
+# `gradients` are those of y and of its shortcuts.
 # `d_sum` is the gradient behind the ReLU, or None without one. `d_parameters` is (3, C): bias, weight and shift.
 _backward = register(
     "norm",
-    "normalise_backward(Tensor? gradient, Tensor? d_mean, Tensor? d_std, Tensor x, Tensor? y, Tensor? mean,"
+    "normalise_backward(Tensor[] gradients, Tensor? d_mean, Tensor? d_std, Tensor x, Tensor? y, Tensor? mean,"
     " Tensor? std, Tensor statistics, Tensor weight, Tensor? scale, int groups, bool measured)"
     " -> (Tensor d_x, Tensor? d_sum, Tensor d_parameters)",
 )
@@ -93,25 +105,30 @@ class _Normalise(torch.autograd.Function):
         shift: Tensor,
         add: Tensor | None,
         scale: Tensor | None,
+        partial_moments: Tensor | None,
         relu: bool,
         norm: NormState,
-    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    ) -> tuple[Tensor | None, ...]:
         x = x.contiguous()
         if scale is not None:
             scale = scale.float().contiguous()
         if add is not None:
             add = add.to(x.dtype).expand_as(x).contiguous()
-        y, statistics, mean, std = _forward(x, bias, scale, add, relu, *norm)
+        y, statistics, mean, std = _forward(x, bias, scale, add, partial_moments, relu, *norm)
         ctx.save_for_backward(x, y if relu else None, mean, std, statistics, weight, scale)
         ctx.set_materialize_grads(False)
         ctx.mode = (norm.groups, norm.measures)
-        return y, mean, std
+        if mean is None:
+            return y, None, None
+        # A block has two skip connections. A view, unlike these, would refer back to y and never be freed.
+        return y, mean, std, y.detach(), y.detach()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        gradient, d_mean, d_std = (None if given is None else given.contiguous() for given in gradients)
-        d_x, d_sum, d_parameters = _backward(gradient, d_mean, d_std, *ctx.saved_tensors, *ctx.mode)
+        d_y, d_mean, d_std, *d_shortcuts = (None if given is None else given.contiguous() for given in gradients)
+        uses = [gradient for gradient in (d_y, *d_shortcuts) if gradient is not None]
+        d_x, d_sum, d_parameters = _backward(uses, d_mean, d_std, *ctx.saved_tensors, *ctx.mode)
         d_bias, d_weight, d_shift = d_parameters
-        d_add = gradient if d_sum is None else d_sum
-        results = (d_x, d_bias, d_weight, d_shift, d_add, None, None, None)
+        d_add = d_y if d_sum is None else d_sum
+        results = (d_x, d_bias, d_weight, d_shift, d_add, None, None, None, None)
         return tuple(result if needed else None for result, needed in zip(results, ctx.needs_input_grad, strict=True))

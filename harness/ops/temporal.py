@@ -7,18 +7,33 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from harness.ops.backends import backend_for, register
+from harness.ops.byproducts import Byproducts, attach
 from harness.ops.constants import DILATIONS, TAPS
+from harness.ops.joints import scale_joints
 from harness.ops.norm import NORM_STATE_SCHEMA, NormState, plain_normalise
 
 
-def temporal_branches(x: Tensor, bias: Tensor, norm: NormState, kernels: Tensor, stride: int) -> Tensor:
+def temporal_branches(
+    x: Tensor, bias: Tensor, norm: NormState, kernels: Tensor, stride: int, extra: Tensor | None = None
+) -> Tensor:
     """(B, T, V, C) to (B, T / stride, V, C), with a branch on each quarter of the channels.
 
-    The first three quarters get the bias, the norm and a ReLU. Two of them are then convolved over time with
-    `kernels` (2, C / 4, C / 4, taps), and the third is max-pooled. The last quarter only takes the stride.
+    With `extra` (B, V), each joint of x is first scaled by 1 + extra. The first three quarters then get the bias,
+    the norm and a ReLU. Two of them are convolved over time with `kernels` (2, C / 4, C / 4, taps), and the third is
+    max-pooled. The last quarter only takes the stride.
     """
-    if backend_for(x) != "plain":
-        return _TemporalBranches.apply(x, bias, norm.weight, norm.shift, kernels, stride, norm)
+    backend = backend_for(x)
+    if extra is not None and backend != "triton":  # whose kernels scale x as they load it
+        x = scale_joints(x, extra)
+        extra = None
+    if backend == "plain":
+        return _plain(x, bias, norm, kernels, stride)
+    out, partial_moments = _TemporalBranches.apply(x, extra, bias, norm.weight, norm.shift, kernels, stride, norm)
+    attach(out, Byproducts(partial_moments=partial_moments))
+    return out
+
+
+def _plain(x: Tensor, bias: Tensor, norm: NormState, kernels: Tensor, stride: int) -> Tensor:
     opened, plain = x.split(len(bias), dim=-1)
     activated = plain_normalise(opened, norm, bias, scale=None, add=None, relu=True)
     *convolved, pooled = activated.permute(0, 3, 1, 2).chunk(3, dim=1)
@@ -33,28 +48,40 @@ def temporal_branches(x: Tensor, bias: Tensor, norm: NormState, kernels: Tensor,
 # `taps` is the kernels as a backend wants them for its backward pass.
 _forward = register(
     "temporal",
-    f"temporal_branches(Tensor x, Tensor bias, Tensor kernels, int stride, {NORM_STATE_SCHEMA})"
-    " -> (Tensor out, Tensor statistics, Tensor taps)",
+    f"temporal_branches(Tensor x, Tensor? extra, Tensor bias, Tensor kernels, int stride, {NORM_STATE_SCHEMA})"
+    " -> (Tensor out, Tensor? partial_moments, Tensor statistics, Tensor taps)",
 )
 _backward = register(
     "temporal",
-    "temporal_branches_backward(Tensor gradient, Tensor x, Tensor statistics, Tensor taps, Tensor weight,"
-    " Tensor shift, int stride, int groups, bool measured) -> (Tensor d_x, Tensor d_parameters, Tensor d_kernels)",
+    "temporal_branches_backward(Tensor gradient, Tensor x, Tensor? extra, Tensor statistics, Tensor taps,"
+    " Tensor weight, Tensor shift, int stride, int groups, bool measured)"
+    " -> (Tensor d_x, Tensor? d_extra, Tensor d_parameters, Tensor d_kernels)",
 )
 
 
 class _TemporalBranches(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, bias: Tensor, weight: Tensor, shift: Tensor, kernels: Tensor, stride: int, norm: NormState
-    ) -> Tensor:
+        ctx: Any,
+        x: Tensor,
+        extra: Tensor | None,
+        bias: Tensor,
+        weight: Tensor,
+        shift: Tensor,
+        kernels: Tensor,
+        stride: int,
+        norm: NormState,
+    ) -> tuple[Tensor, Tensor | None]:
         x = x.contiguous()
-        out, statistics, taps = _forward(x, bias, kernels, stride, *norm)
-        ctx.save_for_backward(x, statistics, taps, weight, shift)
+        if extra is not None:
+            extra = extra.contiguous()
+        out, partial_moments, statistics, taps = _forward(x, extra, bias, kernels, stride, *norm)
+        ctx.save_for_backward(x, extra, statistics, taps, weight, shift)
+        ctx.set_materialize_grads(False)
         ctx.mode = (stride, norm.groups, norm.measures)
-        return out
+        return out, partial_moments
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        d_x, d_parameters, d_kernels = _backward(gradient.contiguous(), *ctx.saved_tensors, *ctx.mode)
-        return d_x, *d_parameters, d_kernels, None, None
+    def backward(ctx: Any, gradient: Tensor, _: None) -> tuple[Tensor | None, ...]:
+        d_x, d_extra, d_parameters, d_kernels = _backward(gradient.contiguous(), *ctx.saved_tensors, *ctx.mode)
+        return d_x, d_extra, *d_parameters, d_kernels, None, None

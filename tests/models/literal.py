@@ -8,6 +8,8 @@ import math
 import torch
 from torch.nn import functional as F
 
+from harness.models.layers import Shortcut
+
 
 def conv1x1(layer, x, index=0, count=1, stride=1):
     weight, bias = layer.weight.chunk(count)[index], layer.bias.chunk(count)[index]
@@ -30,7 +32,7 @@ def norm(layer, x, index=0, count=1):
 
 
 def skip(layer, x):
-    if isinstance(layer, torch.nn.Identity):
+    if isinstance(layer, Shortcut):
         return x
     return norm(layer.norm, conv1x1(layer.project, x, stride=layer.stride))
 

@@ -1,6 +1,8 @@
 """Every fast layer, in the block that holds it, against the literal equations: values and gradients."""
 
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -9,6 +11,8 @@ from harness import ops
 from harness.layouts import NTU, SBU, UCLA
 from harness.models.backbone import WIDTHS
 from harness.models.ctr_gcn import CtrGcn
+from harness.ops.byproducts import byproducts_of
+from harness.skeleton import Layout
 from harness.task import Task
 from tests.helpers import recipe
 from tests.models import literal
@@ -102,3 +106,53 @@ def test_plain_torch(switches, dtype):
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: f"block{shape[0]}-width{shape[1]}")
 def test_each_shape(shape, switches, dtype, training):
     compare(switches, shape, dtype, training)
+
+
+def chain(joints):
+    return Layout(name="chain", joints={f"j{at}": f"j{at - 1}" if at else None for at in range(joints)})
+
+
+# The interpreter is slow, so these have few joints. It multiplies bf16 wrongly, so half precision is fp16.
+TRITON_CASES = {
+    "first block": ("all", (0, 8, chain(3), 7), torch.float16, True),
+    "several tiles of frames": ("all", (1, 12, chain(2), 133), torch.float32, True),
+    "stride and GroupNorm": ("group_norm", (4, 12, chain(3), 7), torch.float32, True),
+    "several tiles of channels": ("all", (8, 68, chain(2), 3), torch.float16, True),
+    "running statistics": ("mean_pooling", (7, 4, chain(5), 2), torch.float32, False),
+    "MCR in the block": ("in_block", (2, 4, chain(3), 4), torch.float32, True),
+}
+
+
+@pytest.mark.parametrize("case", TRITON_CASES.values(), ids=TRITON_CASES)
+def test_triton_kernels(case, triton_device):
+    compare(*case, device=triton_device)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [SHAPES[1], SHAPES[3]], ids=["plain", "strided"])
+def test_triton_kernels_at_full_width(shape, dtype, triton_device):
+    compare("all", shape, dtype, training=True, device=triton_device)
+
+
+def test_byproducts_pass_from_block_to_block_and_leak_nothing(triton_device):
+    """One block's last norm hands the next its mean over time, and takes back the gradients of its two skips."""
+    torch.manual_seed(0)
+    network = CtrGcn(recipe({"model.name": "ctr_gcn"}).model, Task(layout=chain(2), classes=["a", "b"], bodies=1))
+    blocks = opened(network.blocks[1:3]).to(triton_device)
+    x, probe = torch.randn(2, 2, 3, 2, 4, device=triton_device)
+
+    def gradients():
+        between, _ = blocks[0](x, None, None)
+        out, _ = blocks[1](between, None, None)
+        loss = (probe * out).sum() + ops.temporal_std(out).sum()
+        found = torch.autograd.grad(loss, list(blocks.parameters()))
+        return torch.cat([gradient.flatten() for gradient in found]), byproducts_of(between), weakref.ref(out)
+
+    found, byproducts, out = gradients()
+    with ops.plain_torch():
+        expected, _, _ = gradients()
+    assert error(found, expected.cpu().double()) < 1e-3
+    assert byproducts.mean is not None and byproducts.shortcuts == []
+    gc.collect()
+    assert out() is None

@@ -99,7 +99,8 @@ def test_added_modules_are_the_identity_at_initialisation(changes):
 def test_every_parameter_gets_a_gradient(name):
     model = network({"model.name": name})
     model(clips()).square().sum().backward()
-    assert [key for key, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
+    without = [key for key, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()]
+    assert [key for key in without if not key.endswith("mja.conv2.bias")] == []  # which a softmax cancels
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -124,12 +125,21 @@ def test_absent_bodies_are_not_computed():
 
 def test_drop_path_rises_linearly_and_drops_whole_clips():
     model = network({"model.drop_path": 0.3})
-    assert [block.drop_path for block in model.blocks] == pytest.approx(np.linspace(0, 0.3, 10))
-    keep = model.blocks[-1].keep(torch.arange(5000).repeat_interleave(2), 5000)
-    assert torch.equal(keep[::2], keep[1::2])
-    assert keep.unique().tolist() == pytest.approx([0, 1 / 0.7])
-    assert keep.mean().item() == pytest.approx(1, abs=0.03)
-    assert model.eval().blocks[-1].keep(torch.arange(4), 4) is None
+    first, *keeps = model.drop_path(torch.arange(5000).repeat_interleave(2), 5000)
+    assert first is None
+    for keep, chance in zip(keeps, np.linspace(0, 0.3, 10)[1:], strict=True):
+        assert torch.equal(keep[::2], keep[1::2])
+        assert keep.unique().tolist() == pytest.approx([0, 1 / (1 - chance)])
+        assert keep.mean().item() == pytest.approx(1, abs=0.03)
+    assert model.eval().drop_path(torch.arange(4), 4) == [None] * 10
+
+
+def test_agcn_survives_fp16():
+    """Its attention sums a product over every frame and channel, which can pass fp16's largest number."""
+    unit = network({"model.name": "agcn", "model.width": 64}).blocks[1].graph
+    x = 5 * torch.rand(1, 1, 15, 64).expand(-1, 150, -1, -1)
+    expected = unit.similarity(x)
+    torch.testing.assert_close(unit.similarity(x.half()), expected, atol=0.05, rtol=0)
 
 
 def test_running_statistics_are_torchs():

@@ -29,3 +29,11 @@ def test_auto_fills_the_machine(asked, machine, trials, expected):
 def test_an_impossible_request_is_refused(asked, message):
     with pytest.raises(HarnessError, match=message):
         suitable(Resources(**asked), [Machine(2, 0, GIB)])
+
+
+@pytest.mark.parametrize(
+    ("asked", "trials", "share"), [({}, 11, 1 / 3), ({}, 5, 0.5), ({}, 3, 1), ({"gpu": 1}, 11, 1), ({"gpu": 0}, 11, 0)]
+)
+def test_trials_share_a_gpu_only_while_no_other_is_idle(asked, trials, share):
+    machines = [Machine(32, 2, 128 * GIB)]
+    assert request(Resources(**asked), machines, trials, 2 * GIB, trials_per_gpu=3).gpu == share

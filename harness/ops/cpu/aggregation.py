@@ -17,12 +17,12 @@ CHANNELS = 32  # at a time: a cache line of bfloat16
 FRAMES_FORWARD, FRAMES_BACKWARD = 4, 16  # unpacked at a time, to stay within the first and second caches
 
 
-def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> tuple[Tensor, Tensor]:
+def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> tuple[Tensor, None, Tensor]:
     relation = Relation(*terms)
     expansion = pad_rows(expansion_matrix(relation, groups=shared.shape[2]))
     out = empty((*values.shape[:3], values.shape[4]), values.dtype)
     _forward(*_by_partition(relation, shared), expansion, values.contiguous(), bias.contiguous(), out)
-    return out, expansion
+    return out, None, expansion
 
 
 def aggregate_backward(

@@ -15,7 +15,13 @@ from harness.ops.norm import NormState
 
 
 def normalise(
-    x: Tensor, bias: Tensor | None, scale: Tensor | None, add: Tensor | None, relu: bool, *state: object
+    x: Tensor,
+    bias: Tensor | None,
+    scale: Tensor | None,
+    add: Tensor | None,
+    partial_moments: None,
+    relu: bool,
+    *state: object,
 ) -> tuple[Tensor, Tensor, None, None]:
     norm = NormState._make(state)
     statistics = measure(as_rows(x), bias, norm)
@@ -28,7 +34,7 @@ def normalise(
 
 
 def normalise_backward(
-    gradient: Tensor,
+    gradients: list[Tensor],
     d_mean: None,
     d_std: None,
     x: Tensor,
@@ -41,6 +47,7 @@ def normalise_backward(
     groups: int,
     measured: bool,
 ) -> tuple[Tensor, Tensor | None, Tensor]:
+    [gradient] = gradients
     rows, columns = x.shape[1] * x.shape[2], x.shape[3]
     centre, inverse, channel_mean = as_array(statistics)
     channels = len(weight)

@@ -21,20 +21,21 @@ PAD = 4  # frames of zeros on either side: enough for dilation 2. After a ReLU, 
 
 
 def temporal_branches(
-    x: Tensor, bias: Tensor, kernels: Tensor, stride: int, *state: object
-) -> tuple[Tensor, Tensor, Tensor]:
+    x: Tensor, extra: None, bias: Tensor, kernels: Tensor, stride: int, *state: object
+) -> tuple[Tensor, None, Tensor, Tensor]:
     norm = NormState._make(state)
     statistics = measure(as_rows(x), bias, norm)
     coefficients = _coefficients(len(x), statistics, norm.weight, norm.shift)
     taps = pad_rows(kernels.permute(0, 3, 2, 1))  # (branch, tap, input, output)
     out = empty_like(x[:, ::stride])
     _forward(_quarters(x), coefficients, taps, stride, _quarters(out))
-    return out, torch.from_numpy(statistics), taps
+    return out, None, torch.from_numpy(statistics), taps
 
 
 def temporal_branches_backward(
     gradient: Tensor,
     x: Tensor,
+    extra: None,
     statistics: Tensor,
     taps: Tensor,
     weight: Tensor,
@@ -42,7 +43,7 @@ def temporal_branches_backward(
     stride: int,
     groups: int,
     measured: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, None, Tensor, Tensor]:
     coefficients = _coefficients(len(x), as_array(statistics), weight, shift)
     taps = taps[..., : x.shape[-1] // 4]
     reversed_taps = pad_rows(taps.mT.flip(1))
@@ -50,9 +51,9 @@ def temporal_branches_backward(
     d_taps = torch.empty(len(x), *taps.shape)
     _backward(_quarters(x), coefficients, reversed_taps, stride, _quarters(gradient), _quarters(d_normalised), d_taps)
     d_x, _, d_parameters = normalise_backward(
-        d_normalised, None, None, x, None, None, None, statistics, weight, None, groups, measured
+        [d_normalised], None, None, x, None, None, None, statistics, weight, None, groups, measured
     )
-    return d_x, d_parameters, d_taps.sum(dim=0).permute(0, 3, 2, 1)
+    return d_x, None, d_parameters, d_taps.sum(dim=0).permute(0, 3, 2, 1)
 
 
 def _coefficients(bodies: int, statistics: Array, weight: Tensor, shift: Tensor) -> Array:

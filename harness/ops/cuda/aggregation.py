@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from harness.ops.aggregation import Relation
+from harness.ops.cuda.joints import store_moments
 from harness.ops.cuda.runtime import blocks, dot, floats, launch, load_floats, total
 from harness.ops.cuda.topology import build_topology, joint_block, topology_backward
 
@@ -58,15 +59,21 @@ def _biased_values(values: tl.tensor, mask: tl.tensor, bias: tl.tensor) -> tl.te
     return tl.where(mask, loaded + bias.to(loaded.dtype)[:, None, None], 0.0).to(loaded.dtype)
 
 
-def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> tuple[Tensor, Tensor]:
+@triton.jit
+def _sum_by_channel(tile: tl.tensor) -> tl.tensor:
+    return tl.sum(tl.sum(tile, axis=2), axis=1)
+
+
+def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     bodies, frames, joints, _, channels = values.shape
     topology = build_topology(shared, Relation(*terms), values.dtype)
     out = values.new_empty(bodies, frames, joints, channels)
     tiling = _tiling(values, FORWARD)
     tiles = blocks(frames, tiling["BLOCK_T"]) * blocks(joints, tiling["BLOCK_V"])
     grid = (blocks(channels, tiling["BLOCK_C"]), tiles, bodies)
-    launch(_gather, grid, values.contiguous(), bias.contiguous(), topology, out, frames, **tiling)
-    return out, topology
+    moments = floats(values, bodies, tiles, 3, channels)
+    launch(_gather, grid, values.contiguous(), bias.contiguous(), topology, out, moments, frames, **tiling)
+    return out, moments, topology
 
 
 @triton.jit(do_not_specialize=["frames"])
@@ -75,6 +82,7 @@ def _gather(
     bias: tl.tensor,
     topology: tl.tensor,
     out: tl.tensor,
+    moments: tl.tensor,
     frames: tl.tensor,
     PARTITIONS: tl.constexpr,
     JOINTS: tl.constexpr,
@@ -83,12 +91,14 @@ def _gather(
     BLOCK_T: tl.constexpr,
     BLOCK_V: tl.constexpr,
 ) -> None:
-    """out[t, u] = Σ_k Σ_v values[t, v, k] · topology[k, u, v]."""
+    """out[t, u] = Σ_k Σ_v values[t, v, k] · topology[k, u, v], and its moments for the norm that follows."""
     JOINT_BLOCKS: tl.constexpr = (JOINTS + BLOCK_V - 1) // BLOCK_V
     PADDED: tl.constexpr = JOINT_BLOCKS * BLOCK_V
     c = tl.program_id(0) * BLOCK_C + tl.arange(0, BLOCK_C)
-    t = (tl.program_id(1) // JOINT_BLOCKS) * BLOCK_T + tl.arange(0, BLOCK_T)
-    u = (tl.program_id(1) % JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
+    first_frame = (tl.program_id(1) // JOINT_BLOCKS) * BLOCK_T
+    first_joint = (tl.program_id(1) % JOINT_BLOCKS) * BLOCK_V
+    t = first_frame + tl.arange(0, BLOCK_T)
+    u = first_joint + tl.arange(0, BLOCK_V)
     body = tl.program_id(2).to(tl.int64)
     values += body * frames * JOINTS * PARTITIONS * CHANNELS
     topology += body * PARTITIONS * CHANNELS * JOINTS * PADDED
@@ -104,7 +114,14 @@ def _gather(
         matrices = tl.load(topology + k * CHANNELS * JOINTS * PADDED + matrix_at, mask=has_matrix, other=0.0)
         sums = dot(tile, tl.permute(matrices, (0, 2, 1)), sums)
     at, valid = _feature_tile(c, t, u, frames, JOINTS, CHANNELS, CHANNELS)
-    tl.store(out + body * frames * JOINTS * CHANNELS + at, sums, mask=valid)
+    rounded = sums.to(out.dtype.element_ty)
+    tl.store(out + body * frames * JOINTS * CHANNELS + at, rounded, mask=valid)
+
+    count = tl.minimum(BLOCK_T, frames - first_frame) * tl.minimum(BLOCK_V, JOINTS - first_joint)
+    mean = _sum_by_channel(rounded.to(tl.float32)) / count
+    distance = tl.where(valid, rounded.to(tl.float32) - mean[:, None, None], 0.0)
+    moments += (body * tl.num_programs(1) + tl.program_id(1)) * 3 * CHANNELS
+    store_moments(moments, c, c < CHANNELS, count, mean, _sum_by_channel(distance * distance) / count, CHANNELS)
 
 
 def aggregate_backward(
@@ -163,7 +180,7 @@ def _values_gradient(
     at, valid = _feature_tile(c, t, v, frames, JOINTS, CHANNELS, PARTITIONS * CHANNELS)
     tl.store(d_values + (body * frames * JOINTS * PARTITIONS + k) * CHANNELS + at, sums, mask=valid)
     part = body * tl.num_programs(1) + tl.program_id(1)
-    totals = tl.sum(tl.where(v[None, :] < JOINTS, tl.sum(sums, axis=1), 0.0), axis=1)
+    totals = _sum_by_channel(tl.where(valid, sums, 0.0))
     tl.store(d_bias + (part * PARTITIONS + k) * CHANNELS + c, totals, mask=c < CHANNELS)
 
 

@@ -13,9 +13,10 @@ from harness.ops.cuda.runtime import block_size, blocks, floats, launch, load_fl
 TILE = 2048  # elements that a program holds at a time
 
 
-def joint_tiling(x: Tensor, channels: int) -> tuple[tuple[int, int], dict[str, int]]:
-    """The grid and the constants of a kernel that walks over the first `channels` channels of x."""
-    bodies, _, joints, width = x.shape
+def joint_tiling(x: Tensor) -> tuple[tuple[int, int], dict[str, int]]:
+    """The grid and the constants of a kernel that walks over x, which may be the first channels of a wider tensor."""
+    bodies, _, joints, channels = x.shape
+    width = channels if x.is_contiguous() else x.stride(2)
     block = block_size(channels, most=256)
     constants = {"JOINTS": joints, "WIDTH": width, "CHANNELS": channels, "BLOCK_T": TILE // block, "BLOCK_C": block}
     return (bodies * joints, blocks(channels, block)), constants
@@ -50,22 +51,50 @@ def merge_moments(
     return overall, tl.sum(squares + counts * distance * distance, axis=0) / frames
 
 
-def temporal_moments(x: Tensor, channels: int | None = None) -> tuple[Tensor, Tensor]:
-    """The mean and the variance over time, of all channels or only of the first ones."""
-    bodies, frames, joints, width = x.shape
-    channels = channels or width
-    mean = floats(x, bodies, joints, channels)
-    variance = torch.empty_like(mean)
-    grid, constants = joint_tiling(x, channels)
-    launch(_moments, grid, x, mean, variance, frames, **constants)
-    return mean, variance
+def temporal_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    _, mean, variance = joint_moments(x).unbind(dim=2)
+    return mean.contiguous(), variance.contiguous()
+
+
+def joint_moments(x: Tensor, extra: Tensor | None = None) -> Tensor:
+    """(B, V, 3, C): the count, the mean and the variance over time of x (1 + extra)."""
+    bodies, frames, joints, channels = x.shape
+    moments = floats(x, bodies, joints, 3, channels)
+    grid, constants = joint_tiling(x)
+    launch(_moments, grid, x, extra, moments, frames, **constants)
+    return moments
+
+
+@triton.jit
+def store_moments(
+    moments: tl.tensor,
+    c: tl.tensor,
+    valid: tl.tensor,
+    count: tl.tensor,
+    mean: tl.tensor,
+    variance: tl.tensor,
+    CHANNELS: tl.constexpr,
+) -> None:
+    """One part of a tensor (B, parts, 3, C) of partial moments."""
+    tl.store(moments + c, count.to(tl.float32), mask=valid)
+    tl.store(moments + CHANNELS + c, mean, mask=valid)
+    tl.store(moments + 2 * CHANNELS + c, variance, mask=valid)
+
+
+@triton.jit
+def joint_scale(extra: tl.tensor, joint: tl.tensor) -> tl.tensor:
+    """1 + extra for a joint, counted through all bodies, or 1 if there is no extra."""
+    scale = 1.0
+    if extra is not None:
+        scale = 1 + tl.load(extra + joint)
+    return scale
 
 
 @triton.jit(do_not_specialize=["frames"])
 def _moments(
     x: tl.tensor,
-    mean_out: tl.tensor,
-    variance_out: tl.tensor,
+    extra: tl.tensor,
+    moments: tl.tensor,
     frames: tl.tensor,
     JOINTS: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -74,6 +103,7 @@ def _moments(
     BLOCK_C: tl.constexpr,
 ) -> None:
     c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)
+    scale = joint_scale(extra, tl.program_id(0))
     x += joint_start(frames, JOINTS, WIDTH)
     mean = tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
     squares = tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
@@ -83,8 +113,8 @@ def _moments(
         value = load_floats(x + t * JOINTS * WIDTH + c, valid)
         mean, squares = update_moments(mean, squares, value, valid, step + 1)
     overall, variance = merge_moments(mean, squares, frames, BLOCK_T)
-    tl.store(mean_out + tl.program_id(0) * CHANNELS + c, overall, mask=c < CHANNELS)
-    tl.store(variance_out + tl.program_id(0) * CHANNELS + c, variance, mask=c < CHANNELS)
+    moments += tl.program_id(0) * 3 * CHANNELS
+    store_moments(moments, c, c < CHANNELS, frames, scale * overall, scale * scale * variance, CHANNELS)
 
 
 def temporal_std_backward(x: Tensor, mean: Tensor, slope: Tensor) -> Tensor:
@@ -94,14 +124,14 @@ def temporal_std_backward(x: Tensor, mean: Tensor, slope: Tensor) -> Tensor:
 
 def scale_joints(x: Tensor, extra: Tensor) -> Tensor:
     out = torch.empty_like(x)
-    grid, constants = joint_tiling(x, x.shape[-1])
+    grid, constants = joint_tiling(x)
     launch(_scale, grid, x, extra, out, None, None, x.shape[1], **constants)
     return out
 
 
 def scale_joints_backward(gradient: Tensor, x: Tensor, extra: Tensor) -> tuple[Tensor, Tensor]:
     d_x = torch.empty_like(x)
-    grid, constants = joint_tiling(x, x.shape[-1])
+    grid, constants = joint_tiling(x)
     d_extra = floats(x, grid[1], *extra.shape)
     launch(_scale, grid, gradient, extra, d_x, x, d_extra, x.shape[1], **constants)
     return d_x, total(d_extra)
@@ -124,7 +154,7 @@ def _scale(
     """out = x (1 + extra). With `other`, also each joint's sum of x · other."""
     c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)
     start = joint_start(frames, JOINTS, WIDTH)
-    gain = 1 + tl.load(extra + tl.program_id(0))
+    gain = joint_scale(extra, tl.program_id(0))
     products = tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
     for first in tl.range(0, frames, BLOCK_T, num_stages=3):
         t = first + tl.arange(0, BLOCK_T)[:, None]

@@ -9,22 +9,32 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from harness.ops.cuda.joints import joint_start, joint_tiling, merge_moments, update_moments
-from harness.ops.cuda.runtime import floats, launch, load_floats, relu
-from harness.ops.cuda.statistics import EPSILON, load_affine, measure, pool_gradient_sums, set_offset
+from harness.ops.cuda.joints import joint_moments, joint_scale, joint_start, joint_tiling, merge_moments, update_moments
+from harness.ops.cuda.runtime import floats, launch, load_floats, relu, total
+from harness.ops.cuda.statistics import EPSILON, load_affine, pool_gradient_sums, pool_moments, set_offset
 from harness.ops.norm import NormState
 
 
 def normalise(
-    x: Tensor, bias: Tensor | None, scale: Tensor | None, add: Tensor | None, with_relu: bool, *state: object
+    x: Tensor,
+    bias: Tensor | None,
+    scale: Tensor | None,
+    add: Tensor | None,
+    moments: Tensor | None,
+    with_relu: bool,
+    *state: object,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     norm = NormState._make(state)
     bodies, frames, joints, channels = x.shape
-    statistics = measure(x, bias, norm)
+    if not norm.measures:
+        moments = None
+    elif moments is None:
+        moments = joint_moments(x)
+    statistics = pool_moments(moments, bias, norm)
     y = torch.empty_like(x)
     mean = floats(x, bodies, joints, channels) if with_relu else None
     std = floats(x, bodies, joints, channels) if with_relu else None
-    grid, tiling = joint_tiling(x, channels)
+    grid, tiling = joint_tiling(x)
     inputs = (x, statistics, norm.weight, norm.shift, scale, add)
     launch(_apply, grid, *inputs, y, mean, std, frames, RELU=with_relu, GROUPED=norm.groups > 0, **tiling)
     return y, statistics, mean, std
@@ -82,7 +92,7 @@ def _apply(
 
 
 def normalise_backward(
-    gradient: Tensor | None,
+    gradients: list[Tensor],
     d_mean: Tensor | None,
     d_std: Tensor | None,
     x: Tensor,
@@ -98,14 +108,14 @@ def normalise_backward(
     bodies, frames, joints, channels = x.shape
     d_sum = None if y is None else torch.empty_like(x)
     sums = floats(x, bodies, joints, 2, channels)
-    grid, tiling = joint_tiling(x, channels)
-    inputs = (x, gradient, d_mean, d_std, y, mean, std, statistics, scale)
+    grid, tiling = joint_tiling(x)
+    first, second, third = (*gradients, None, None, None)[:3]
+    inputs = (x, first, second, third, d_mean, d_std, y, mean, std, statistics, scale)
     launch(_gradient_sums, grid, *inputs, d_sum, sums, frames, GROUPED=groups > 0, **tiling)
 
-    behind_relu = gradient if d_sum is None else d_sum
-    assert behind_relu is not None
+    behind_relu = gradients[0] if d_sum is None else d_sum
     d_x = torch.empty_like(x)
-    d_parameters = input_gradient(d_x, behind_relu, sums, x, statistics, weight, scale, groups, measured)
+    d_parameters, _ = input_gradient(d_x, behind_relu, sums, x, None, statistics, weight, scale, groups, measured)
     return d_x, d_sum, d_parameters
 
 
@@ -113,6 +123,8 @@ def normalise_backward(
 def _gradient_sums(
     x: tl.tensor,
     gradient: tl.tensor,
+    second_gradient: tl.tensor,
+    third_gradient: tl.tensor,
     d_mean: tl.tensor,
     d_std: tl.tensor,
     y: tl.tensor,
@@ -130,7 +142,7 @@ def _gradient_sums(
     BLOCK_T: tl.constexpr,
     BLOCK_C: tl.constexpr,
 ) -> None:
-    """Gather y's gradient from its three uses, take it through the ReLU, and sum it for each joint."""
+    """Gather y's gradient from all its uses, take it through the ReLU, and sum it for each joint."""
     body = tl.program_id(0) // JOINTS
     c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)
     centre = load_floats(statistics + set_offset(body, GROUPED, 3 * CHANNELS) + c, c < CHANNELS)
@@ -154,7 +166,11 @@ def _gradient_sums(
         centred = load_floats(x + at, valid) - centre
         g = tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
         if gradient is not None:
-            g = load_floats(gradient + at, valid)
+            g += load_floats(gradient + at, valid)
+        if second_gradient is not None:
+            g += load_floats(second_gradient + at, valid)
+        if third_gradient is not None:
+            g += load_floats(third_gradient + at, valid)
         if y is not None:
             output = load_floats(y + at, valid)
             if d_std is not None:
@@ -177,32 +193,40 @@ def input_gradient(
     gradient: Tensor,
     sums: Tensor,
     x: Tensor,
+    extra: Tensor | None,
     statistics: Tensor,
     weight: Tensor,
     scale: Tensor | None,
     groups: int,
     measured: bool,
-) -> Tensor:
-    """Fill the norm's channels of d_x, which may be `gradient` itself, and return the parameters' gradients."""
-    _, frames, joints, _ = x.shape
+) -> tuple[Tensor, Tensor | None]:
+    """Fill d_x, which may be `gradient` itself, for a norm of x (1 + extra). Channels past the norm's pass through.
+
+    Returns the gradients of the norm's parameters and of `extra`.
+    """
+    bodies, frames, joints, _ = x.shape
     corrections, d_parameters = pool_gradient_sums(sums, frames * joints, statistics, weight, groups, measured)
-    grid, tiling = joint_tiling(x, len(weight))
-    inputs = (x, gradient, statistics, corrections, weight, scale)
-    launch(_input_gradient, grid, *inputs, d_x, frames, GROUPED=groups > 0, **tiling)
-    return d_parameters
+    grid, tiling = joint_tiling(x)
+    d_extra = None if extra is None else floats(x, grid[1], bodies, joints)
+    inputs = (x, extra, gradient, statistics, corrections, weight, scale)
+    launch(_input_gradient, grid, *inputs, d_x, d_extra, frames, GROUPED=groups > 0, NORMED=len(weight), **tiling)
+    return d_parameters, None if d_extra is None else total(d_extra)
 
 
 @triton.jit(do_not_specialize=["frames"])
 def _input_gradient(
     x: tl.tensor,
+    extra: tl.tensor,
     gradient: tl.tensor,
     statistics: tl.tensor,
     corrections: tl.tensor,
     weight: tl.tensor,
     scale: tl.tensor,
     d_x: tl.tensor,
+    d_extra: tl.tensor,
     frames: tl.tensor,
     GROUPED: tl.constexpr,
+    NORMED: tl.constexpr,
     JOINTS: tl.constexpr,
     WIDTH: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -211,19 +235,27 @@ def _input_gradient(
 ) -> None:
     body = tl.program_id(0) // JOINTS
     c = tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C)
-    statistics += set_offset(body, GROUPED, 3 * CHANNELS)
-    corrections += set_offset(body, GROUPED, 2 * CHANNELS)
-    centre = load_floats(statistics + c, c < CHANNELS)
-    gain = load_floats(weight + c, c < CHANNELS) * load_floats(statistics + CHANNELS + c, c < CHANNELS)
+    statistics += set_offset(body, GROUPED, 3 * NORMED)
+    corrections += set_offset(body, GROUPED, 2 * NORMED)
+    centre = load_floats(statistics + c, c < NORMED)
+    gain = load_floats(weight + c, c < NORMED) * load_floats(statistics + NORMED + c, c < NORMED)
     if scale is not None:
         gain *= tl.load(scale + body)
-    offset = load_floats(corrections + c, c < CHANNELS)
-    slope = load_floats(corrections + CHANNELS + c, c < CHANNELS)
+    gain = tl.where(c < NORMED, gain, 1.0)
+    offset = load_floats(corrections + c, c < NORMED)
+    slope = load_floats(corrections + NORMED + c, c < NORMED)
+    emphasis = joint_scale(extra, tl.program_id(0))
 
     start = joint_start(frames, JOINTS, WIDTH)
+    products = tl.zeros((BLOCK_T, BLOCK_C), tl.float32)
     for first in tl.range(0, frames, BLOCK_T, num_stages=3):
         t = first + tl.arange(0, BLOCK_T)[:, None]
         valid = (t < frames) & (c < CHANNELS)
         at = start + t * JOINTS * WIDTH + c
-        centred = load_floats(x + at, valid) - centre
-        tl.store(d_x + at, gain * load_floats(gradient + at, valid) + slope * centred + offset, mask=valid)
+        value = load_floats(x + at, valid)
+        d_scaled = gain * load_floats(gradient + at, valid) + slope * (emphasis * value - centre) + offset
+        tl.store(d_x + at, emphasis * d_scaled, mask=valid)
+        if extra is not None:
+            products += d_scaled * value
+    if extra is not None:
+        tl.store(d_extra + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.sum(products))

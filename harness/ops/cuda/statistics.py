@@ -9,7 +9,6 @@ import triton.language as tl
 from torch import Tensor
 
 from harness.ops import constants
-from harness.ops.cuda.joints import temporal_moments
 from harness.ops.cuda.runtime import block_size, blocks, floats, launch, load_floats, total
 from harness.ops.norm import NormState
 
@@ -44,29 +43,29 @@ def load_affine(
     return gain, load_floats(shift + c, valid) - gain * load_floats(statistics + c, valid)
 
 
-def measure(x: Tensor, bias: Tensor | None, norm: NormState) -> Tensor:
-    """The statistics of x + bias, for the norm's channels. In training, the running averages are updated too."""
-    bodies, frames, joints, _ = x.shape
+def pool_moments(moments: Tensor | None, bias: Tensor | None, norm: NormState) -> Tensor:
+    """The statistics of x + bias, from x's partial moments (B, parts, 3, C), or from the running averages if None.
+
+    In training, the running averages are updated too.
+    """
+    bodies, body_parts = (1, 1) if moments is None else moments.shape[:2]
     channels = len(norm.weight)
-    mean, variance = temporal_moments(x, channels) if norm.measures else (None, None)
     grid, tiling = _pooling(bodies, channels, norm.groups)
-    statistics = floats(x, grid[0], 3, channels)
-    parts = bodies * joints // grid[0]
+    sets = grid[0]
+    statistics = floats(norm.weight, sets, 3, channels)
     running = (norm.running_mean, norm.running_variance)
-    launch(_pool_moments, grid, statistics, mean, variance, bias, *running, parts, frames, **tiling)
+    launch(_pool_moments, grid, statistics, moments, bias, *running, bodies * body_parts // sets, **tiling)
     return statistics
 
 
-@triton.jit(do_not_specialize=["parts", "frames"])
+@triton.jit(do_not_specialize=["parts"])
 def _pool_moments(
     statistics: tl.tensor,
-    part_means: tl.tensor,
-    part_variances: tl.tensor,
+    moments: tl.tensor,
     bias: tl.tensor,
     running_mean: tl.tensor,
     running_variance: tl.tensor,
     parts: tl.tensor,
-    frames: tl.tensor,
     GROUPED: tl.constexpr,
     CHANNELS: tl.constexpr,
     SPAN: tl.constexpr,
@@ -82,34 +81,37 @@ def _pool_moments(
         old_mean = load_floats(running_mean + c, valid)
         old_variance = load_floats(running_variance + c, valid)
 
-    if part_means is None:
+    if moments is None:
         mean = old_mean
         variance = old_variance
         channel_mean = mean - added
     else:
         # Sums are taken about the first part's mean, so that a large mean does not swamp the variance.
-        start = tl.program_id(0) * parts * CHANNELS
-        pivot = load_floats(part_means + start + c, valid)
+        moments += tl.program_id(0) * parts * 3 * CHANNELS
+        pivot = load_floats(moments + CHANNELS + c, valid)
+        counts = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
         distances = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
         squares = tl.zeros((BLOCK_P, BLOCK_C), tl.float32)
         for first in range(0, parts, BLOCK_P):
             part = first + tl.arange(0, BLOCK_P)[:, None]
             present = (part < parts) & valid
-            at = start + part * CHANNELS + c
-            distance = tl.where(present, load_floats(part_means + at, present) - pivot, 0.0)
-            distances += distance
-            squares += distance * distance + load_floats(part_variances + at, present)
-        mean_distance = tl.sum(distances, axis=0) / parts
+            at = moments + part * 3 * CHANNELS + c
+            weight = load_floats(at, present)
+            distance = load_floats(at + CHANNELS, present) - pivot
+            counts += weight
+            distances += weight * distance
+            squares += weight * (distance * distance + load_floats(at + 2 * CHANNELS, present))
+        count = tl.maximum(tl.sum(counts, axis=0), 1.0)
+        mean_distance = tl.sum(distances, axis=0) / count
         channel_mean = pivot + mean_distance
         mean = channel_mean + added
-        variance = tl.sum(squares, axis=0) / parts - mean_distance * mean_distance
+        variance = tl.maximum(tl.sum(squares, axis=0) / count - mean_distance * mean_distance, 0.0)
         if GROUPED:
             group_mean = tl.sum(mean) / SPAN
             spread = tl.where(valid, variance + (mean - group_mean) * (mean - group_mean), 0.0)
             mean = tl.full((BLOCK_C,), group_mean, tl.float32)
             variance = tl.full((BLOCK_C,), tl.sum(spread) / SPAN, tl.float32)
         else:
-            count = parts.to(tl.float32) * frames
             unbiased = variance * count / tl.maximum(count - 1, 1.0)
             tl.debug_barrier()  # several threads read each running average, and one overwrites it
             tl.store(running_mean + c, old_mean + MOMENTUM * (mean - old_mean), mask=valid)

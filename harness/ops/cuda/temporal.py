@@ -9,9 +9,10 @@ import triton.language as tl
 from torch import Tensor
 
 from harness.ops import constants
+from harness.ops.cuda.joints import joint_moments, joint_scale, store_moments
 from harness.ops.cuda.norm import input_gradient
 from harness.ops.cuda.runtime import SMALLEST_DOT, block_size, blocks, dot, floats, launch, load_floats, relu
-from harness.ops.cuda.statistics import load_affine, measure, set_offset
+from harness.ops.cuda.statistics import load_affine, pool_moments, set_offset
 from harness.ops.norm import NormState
 
 TAPS = tl.constexpr(constants.TAPS)
@@ -72,27 +73,31 @@ def _output_gradient(
 
 
 def temporal_branches(
-    x: Tensor, bias: Tensor, kernels: Tensor, stride: int, *state: object
-) -> tuple[Tensor, Tensor, Tensor]:
+    x: Tensor, extra: Tensor | None, bias: Tensor, kernels: Tensor, stride: int, *state: object
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     norm = NormState._make(state)
     bodies, frames, joints, channels = x.shape
-    statistics = measure(x, bias, norm)
+    statistics = pool_moments(joint_moments(x[..., : len(bias)], extra) if norm.measures else None, bias, norm)
     by_tap = kernels.permute(0, 3, 1, 2)  # (branch, tap, output, input)
     taps = x.new_empty(by_tap.shape).copy_(by_tap)
     out = x.new_empty(bodies, blocks(frames, stride), joints, channels)
     tiling = _tiling(x, stride, norm.groups)
-    launch(_branches, _grid(out, tiling), x, statistics, norm.weight, norm.shift, taps, out, frames, **tiling)
-    return out, statistics, taps
+    grid = _grid(out, tiling)
+    moments = floats(x, bodies, grid[1], 3, channels)
+    launch(_branches, grid, x, extra, statistics, norm.weight, norm.shift, taps, out, moments, frames, **tiling)
+    return out, moments, statistics, taps
 
 
 @triton.jit(do_not_specialize=["frames"])
 def _branches(
     x: tl.tensor,
+    extra: tl.tensor,
     statistics: tl.tensor,
     weight: tl.tensor,
     shift: tl.tensor,
     taps: tl.tensor,
     out: tl.tensor,
+    moments: tl.tensor,
     frames: tl.tensor,
     JOINTS: tl.constexpr,
     QUARTER: tl.constexpr,
@@ -113,35 +118,42 @@ def _branches(
     t = (row // JOINTS) * STRIDE
     joints = x + body * frames * FRAME + (row % JOINTS) * WIDTH + branch * QUARTER
     statistics += set_offset(body, GROUPED, 3 * NORMED)
-    outputs = out + (body * rows + row) * WIDTH + branch * QUARTER + c
+    scale = joint_scale(extra, body * JOINTS + row % JOINTS)
 
+    result = tl.zeros((BLOCK_R, BLOCK_C), tl.float32)
     if branch == PLAIN_BRANCH:
-        tl.store(outputs, tl.load(joints + c + t * FRAME, mask=valid), mask=valid)
+        result = scale * load_floats(joints + c + t * FRAME, valid)
     elif branch == POOL_BRANCH:
         gain, offset = load_affine(statistics, weight, shift, branch * QUARTER + c, c < QUARTER, NORMED)
-        largest = tl.zeros((BLOCK_R, BLOCK_C), tl.float32)
         for step in tl.static_range(-1, 2):
-            value = _activations(joints + c, t + step, frames, valid, gain, offset, FRAME)
-            largest = tl.maximum(largest, value, propagate_nan=tl.PropagateNan.ALL)
-        tl.store(outputs, largest, mask=valid)
+            value = _activations(joints + c, t + step, frames, valid, scale * gain, offset, FRAME)
+            result = tl.maximum(result, value, propagate_nan=tl.PropagateNan.ALL)
     else:
-        sums = tl.zeros((BLOCK_R, BLOCK_C), tl.float32)
         for first in range(0, QUARTER, BLOCK_C):
             i = first + tl.arange(0, BLOCK_C)
             gains, offsets = load_affine(statistics, weight, shift, branch * QUARTER + i, i < QUARTER, NORMED)
             readable = (row < rows) & (i < QUARTER)
             for tap in tl.static_range(TAPS):
                 at = t + _tap_offset(branch, tap)
-                inputs = _activations(joints + i, at, frames, readable, gains, offsets, FRAME)
+                inputs = _activations(joints + i, at, frames, readable, scale * gains, offsets, FRAME)
                 kernel = taps + ((branch * TAPS + tap) * QUARTER + c) * QUARTER + i[:, None]
                 weights = tl.load(kernel, mask=(c < QUARTER) & (i[:, None] < QUARTER), other=0.0)
-                sums = dot(inputs.to(weights.dtype), weights, sums)
-        tl.store(outputs, sums, mask=valid)
+                result = dot(inputs.to(weights.dtype), weights, result)
+    rounded = result.to(out.dtype.element_ty)
+    tl.store(out + (body * rows + row) * WIDTH + branch * QUARTER + c, rounded, mask=valid)
+
+    count = tl.minimum(BLOCK_R, rows - tl.program_id(1) * BLOCK_R)
+    mean = tl.sum(rounded.to(tl.float32), axis=0, keep_dims=True) / count
+    distance = tl.where(valid, rounded.to(tl.float32) - mean, 0.0)
+    variance = tl.sum(distance * distance, axis=0, keep_dims=True) / count
+    moments += (body * tl.num_programs(1) + tl.program_id(1)) * 3 * WIDTH
+    store_moments(moments, branch * QUARTER + c, c < QUARTER, count, mean, variance, WIDTH)
 
 
 def temporal_branches_backward(
     gradient: Tensor,
     x: Tensor,
+    extra: Tensor | None,
     statistics: Tensor,
     taps: Tensor,
     weight: Tensor,
@@ -149,29 +161,32 @@ def temporal_branches_backward(
     stride: int,
     groups: int,
     measured: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
     bodies, frames = x.shape[:2]
+    branches, tap_count, quarter, _ = taps.shape
     tiling = _tiling(x, stride, groups)
-    inputs = (x, gradient, statistics, weight, shift)
+    norm = (statistics, weight, shift)
 
     grid = _grid(x, tiling)
     d_x = torch.empty_like(x)
     sums = floats(x, bodies, grid[1], 2, len(weight))
-    launch(_branches_backward, grid, *inputs, taps, d_x, sums, frames, **tiling)
-    d_parameters = input_gradient(d_x, d_x, sums, x, statistics, weight, None, groups, measured)
+    launch(_branches_backward, grid, x[..., : len(weight)], extra, gradient, *norm, taps, d_x, sums, frames, **tiling)
+    d_parameters, d_extra = input_gradient(d_x, d_x, sums, x, extra, statistics, weight, None, groups, measured)
 
-    branches, tap_count, quarter, _ = taps.shape
+    convolved = slice(branches * quarter)
+    inputs = (x[..., convolved], extra, gradient[..., convolved], *norm)
     d_taps = floats(x, bodies * SPLITS, *taps.shape)
     grid = (branches * tap_count, blocks(quarter, tiling["BLOCK_C"]) ** 2, bodies * SPLITS)
     launch(_taps_gradient, grid, *inputs, d_taps, frames, SPLITS=SPLITS, **tiling)
     d_kernels = floats(x, branches, quarter, quarter, tap_count)
     torch.sum(d_taps, dim=0, out=d_kernels.permute(0, 3, 1, 2))
-    return d_x, d_parameters, d_kernels
+    return d_x, d_extra, d_parameters, d_kernels
 
 
 @triton.jit(do_not_specialize=["frames"])
 def _branches_backward(
     x: tl.tensor,
+    extra: tl.tensor,
     gradient: tl.tensor,
     statistics: tl.tensor,
     weight: tl.tensor,
@@ -208,6 +223,8 @@ def _branches_backward(
         channel = branch * QUARTER + c
         statistics += set_offset(body, GROUPED, 3 * NORMED)
         gain, offset = load_affine(statistics, weight, shift, channel, c < QUARTER, NORMED)
+        scale = joint_scale(extra, body * JOINTS + row % JOINTS)
+        gain = scale * gain
         value = load_floats(x + column + t * FRAME, valid)
         here = relu(gain * value + offset)
         g = tl.zeros((BLOCK_R, BLOCK_C), tl.float32)
@@ -232,7 +249,7 @@ def _branches_backward(
                     g = dot(d_outputs, tl.load(kernel, mask=(c < QUARTER) & (o[:, None] < QUARTER), other=0.0), g)
         g = tl.where(valid & (here > 0), g, 0.0)
         tl.store(d_x + column + t * FRAME, g, mask=valid)
-        centred = value - load_floats(statistics + channel, c < QUARTER)
+        centred = scale * value - load_floats(statistics + channel, c < QUARTER)
         sums += (body * tl.num_programs(1) + tl.program_id(1)) * 2 * NORMED
         tl.store(sums + channel, tl.sum(g, axis=0, keep_dims=True), mask=c < QUARTER)
         tl.store(sums + NORMED + channel, tl.sum(g * centred, axis=0, keep_dims=True), mask=c < QUARTER)
@@ -241,6 +258,7 @@ def _branches_backward(
 @triton.jit(do_not_specialize=["frames"])
 def _taps_gradient(
     x: tl.tensor,
+    extra: tl.tensor,
     gradient: tl.tensor,
     statistics: tl.tensor,
     weight: tl.tensor,
@@ -274,7 +292,8 @@ def _taps_gradient(
         row = block * BLOCK_R + tl.arange(0, BLOCK_R)[:, None]
         t = (row // JOINTS) * STRIDE + _tap_offset(branch, tap)
         readable = (row < rows) & (i < QUARTER)
-        inputs = _activations(x + (row % JOINTS) * WIDTH + i, t, frames, readable, gain, offset, FRAME)
+        scale = joint_scale(extra, body * JOINTS + row % JOINTS)
+        inputs = _activations(x + (row % JOINTS) * WIDTH + i, t, frames, readable, scale * gain, offset, FRAME)
         d_outputs = tl.load(gradient + row * WIDTH + o, mask=(row < rows) & (o < QUARTER), other=0.0)
         sums = dot(tl.trans(d_outputs), inputs.to(d_outputs.dtype), sums)
     d_taps += (tl.program_id(2).to(tl.int64) * tl.num_programs(0) + tl.program_id(0)) * QUARTER * QUARTER

@@ -1,9 +1,11 @@
-"""What is particular to the kernels. tests/models/test_block.py checks them against the equations."""
+"""What is particular to the CPU's kernels. tests/models/test_block.py checks them against the equations."""
 
 import gc
+import logging
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numba
 import numpy as np
@@ -11,14 +13,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core import caching
 
-from harness import kernels
-from harness.kernels.columns import blend, moments
-from harness.kernels.memory import Arena, empty
-from harness.kernels.simd import splat, store
-from harness.models.graph import aggregate
+from harness import ops
+from harness.ops.cpu.columns import blend, moments
+from harness.ops.cpu.memory import Arena, empty
+from harness.ops.cpu.simd import splat, store
+from harness.ops import compilation
+from harness.ops.cpu.runtime import kernel
+from harness.ops.backends import backend_for
 
-pytestmark = pytest.mark.skipif(not kernels.ENABLED, reason="the kernels need AVX2")
+pytestmark = pytest.mark.skipif(backend_for(torch.zeros(1)) != "numba", reason="the kernels need AVX2")
 
 
 @given(st.integers(1, 20), st.integers(1, 50))
@@ -40,9 +45,10 @@ def test_a_large_mean_does_not_swamp_the_variance():
 
 def test_tanh_over_its_whole_range():
     """With one joint, one partition and a value of 1, the aggregation is tanh(first)."""
-    first = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([1e-20, -1e30])]).view(1, -1, 1, 1)
-    ones, expansion = torch.ones(first.shape[1], 1, 1, 1), torch.tensor([1.0, 0, 0]).view(1, 3, 1)
-    out = aggregate(first, 0 * first, 0 * first, expansion, ones[..., None], torch.zeros(1, 1))
+    first = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([1e-20, -1e30])]).view(-1, 1, 1, 1)
+    one = torch.ones(1, 1, 1)
+    relation = ops.Relation(first, 0 * first, weight=one, bias=0 * one, alpha=torch.tensor(1.0))
+    out = ops.aggregate(torch.ones(len(first), 1, 1, 1, 1), torch.zeros(1, 1), torch.zeros(1, 1, 1, 1, 1), relation)
     torch.testing.assert_close(out.flatten(), first.flatten().tanh(), atol=1e-6, rtol=0)
 
 
@@ -83,3 +89,24 @@ def test_a_view_keeps_its_block():
     view = empty((2**20,), torch.float32).fill_(1)[5:].view(torch.int32)
     empty((2**20,), torch.float32).fill_(2)
     assert (view.view(torch.float32) == 1).all()
+
+
+def test_compiling_is_announced_and_timed(monkeypatch, caplog):
+    monkeypatch.setattr(compilation, "_announced", False)
+    monkeypatch.setattr(logging.getLogger("harness"), "handlers", [])
+    before = compilation.seconds_so_far()
+    assert numba.njit(parallel=True)(lambda: 1)() == 1
+    assert compilation.seconds_so_far() > before
+    assert "Compiling kernels" in caplog.text
+
+
+def test_kernels_need_no_writable_folder(monkeypatch):
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", mock.Mock(side_effect=PermissionError))
+    out = torch.zeros(2)
+    kernel(fill_with_ones)(out)
+    assert out.tolist() == [1, 1]
+
+
+def fill_with_ones(out):
+    for index in numba.prange(len(out)):
+        out[index] = 1

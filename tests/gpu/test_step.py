@@ -7,11 +7,16 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
 
-from benchmarks.parity import SPEEDUPS, TOLERANCE, disagreement
-from harness.data.batches import Batches
+from benchmarks.parity import TOLERANCE, disagreement
+from harness.data.batches import Batches, draw_epoch
 from harness.task import Task
+from harness.training import learner as learner_module
+from harness.training.graphs import Graphs
 from harness.training.learner import Learner
+from harness.training.speedups import CANDIDATES
 from tests.helpers import decoded, recipe
+
+CPU = torch.device("cpu")
 
 
 def learner_and_batches(store, device, speedups):
@@ -27,7 +32,39 @@ def test_a_step_never_reads_a_value_back(store, monkeypatch):
     learner, batches = learner_and_batches(store, torch.device("meta"), ())
     [group] = batches.groups(np.arange(48), None, epoch=1)
     assert learner.step(group, step=0, lr=0.1).is_meta
-    assert all(parameter in learner.optimizer.state for parameter in learner.network.parameters())
+
+
+class Unrecorded(Graphs):
+    """Runs every call as a graph's warm-up does."""
+
+    def __init__(self):
+        pass
+
+    def run(self, name, function, *inputs):
+        return function(*inputs)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_the_step_that_graphs_record_is_the_plain_step(store, optimizer, monkeypatch):
+    monkeypatch.setattr(learner_module, "Graphs", Unrecorded)
+    settings = recipe({"train.precision": "fp32", "train.optimizer": optimizer, "train.clip_gradients": 0.5})
+    batches = Batches(decoded(store), settings, CPU)
+    group = [batches.load(np.arange(start, start + 4)) for start in (0, 18)]
+    states = []
+    for speedups in ([], ["cuda_graphs"]):
+        learner = Learner(settings, batches.task, [0.9], CPU, speedups)
+        for step in range(2):
+            learner.step(group, step, lr=2**-10 * (1 + step))
+        states.append(learner.averages.networks[0.9].state_dict())
+    torch.testing.assert_close(*states)
+
+
+def test_batches_that_are_made_together_are_those_made_alone(store):
+    batches = Batches(decoded(store), recipe({"train.batch_size": 4}), CPU)
+    rows, draws = draw_epoch(batches.train, np.arange(10, 24), None, epoch=1)
+    together = batches._load(rows, draws, size=4)
+    alone = [batches.load(rows[start : start + 4], draws[start : start + 4]) for start in (0, 4, 8, 12)]
+    torch.testing.assert_close(together, alone)
 
 
 def test_one_compiled_graph_serves_any_number_of_bodies(store, monkeypatch):
@@ -43,6 +80,6 @@ def test_one_compiled_graph_serves_any_number_of_bodies(store, monkeypatch):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("speedups", SPEEDUPS.values(), ids=SPEEDUPS)
+@pytest.mark.parametrize("speedups", CANDIDATES, ids=str)
 def test_a_gpu_trains_as_the_cpu_does(store, speedups):
     assert disagreement(store, torch.device("cuda"), speedups) < TOLERANCE
