@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from harness.readers.sbu import TEST_SETS
+from harness.report.ownership import PARTS
 from tests.helpers import CONFIGS, SMALL_IMAGES, launch, launch_json, person, result_rows, table, write_ntu
 
 SMALL = ["model.width=4", "data.frames=4", "train.epochs=1", "train.ema_warmup=true", "train.precision=fp32"]
@@ -85,6 +86,11 @@ def test_every_table_is_there_with_the_papers_figures_beside_ours(output):
 def test_every_figure_is_there(output):
     kinds = {path.stem.partition("-")[0] for path in output.glob("figures/*.svg")}
     assert kinds == {"learning", "confusion", "change", "curve", "gates", "motion"}
+
+
+def test_a_launch_knows_the_name_of_every_table_and_figure_before_it_trains(output):
+    files = [*output.glob("tables/[!.]*"), *output.glob("figures/*")]
+    assert [file for file in files if not PARTS.fullmatch(file.relative_to(output).as_posix())] == []
 
 
 def test_only_ntu_weights_its_hard_classes(output):

@@ -44,16 +44,12 @@ def fusion_weights(text: str | None, paths: Sequence[Path]) -> list[float]:
     """The weights that --weights gives, or else those that a study would give these trials."""
     if text is None:
         return usual_weights([stream_of(path) for path in paths])
-    return parse_weights(text, len(paths))
-
-
-def parse_weights(text: str | None, count: int) -> list[float]:
     try:
-        weights = [1.0] * count if text is None else [float(weight) for weight in text.split(",")]
+        weights = [float(weight) for weight in text.split(",")]
     except ValueError:
         weights = []
-    if len(weights) != count or not all(0 <= weight < math.inf for weight in weights) or not any(weights):
-        raise HarnessError(f"--weights takes {count} numbers, none negative and not all zero, such as 0.6,0.4.")
+    if len(weights) != len(paths) or not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+        raise HarnessError(f"--weights takes {len(paths)} numbers, none negative and not all zero, such as 0.6,0.4.")
     return weights
 
 

@@ -60,24 +60,23 @@ def _baselines(findings: Findings) -> Iterator[Block]:
                 row | {"Test top-1": accuracy([one.test_top1 or 0 for one in own], facts.test), "Seeds": str(len(own))}
             )
     if rows:
-        partly = "These are trained on part of the data. " * (findings.study.selection == "validation")
-        yield Table.of("baselines", "Baselines", f"{partly}Their test figures only show the spread between runs.", rows)
+        caption = "Their test figures only show the spread between runs."
+        if findings.study.selection == "validation":
+            caption = f"These are trained on part of the data. {caption}"
+        yield Table.of("baselines", "Baselines", caption, rows)
 
 
 def _searches(findings: Findings) -> Iterator[Block]:
     if findings.outline.searches:
         yield Heading("Searches", 3)
-        yield Paragraph(
-            "Candidates train on part of the training split and are scored on the rest, never on the test split. "
-            + "Only each winner is then trained in full and tested. " * (findings.study.evaluate_on == "test")
-            + "The figures below chose the winner, and are not results."
-        )
+        text = "Candidates train on part of the training split and are scored on the rest, never on the test split."
+        if findings.study.evaluate_on == "test":
+            text += " Only each winner is then trained in full and tested."
+        yield Paragraph(f"{text} The figures below chose the winner, and are not results.")
     for search in findings.outline.searches:
         outcomes = ", ".join(f"{search.outcomes.get(kind, 0)} {kind}" for kind in ("finished", "stopped", "failed"))
-        title, folds = (
-            f"{search.label}, on {search.benchmark}",
-            f"{search.folds} folds" if search.folds > 1 else "a tenth",
-        )
+        title = f"{search.label}, on {search.benchmark}"
+        folds = f"{search.folds} folds" if search.folds > 1 else "a tenth"
         caption = (
             f"{search.size} candidates ({search.algorithm}, with ASHA): {outcomes}. "
             f"Held out: {folds} of the training split, by {search.held_out_by}."

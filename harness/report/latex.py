@@ -22,7 +22,9 @@ def text(value: str) -> str:
 
 def _cell(value: Value) -> str:
     figure, interval = shown(value)
-    return text(figure) + f" {{\\scriptsize {interval}}}" * bool(interval)
+    if interval:
+        return f"{text(figure)} {{\\scriptsize {interval}}}"
+    return text(figure)
 
 
 def render(table: Table) -> str:
@@ -30,9 +32,9 @@ def render(table: Table) -> str:
     head = ["\\toprule", " & ".join(map(text, table.header)) + " \\\\", "\\midrule"]
     body = [*(" & ".join(map(_cell, row)) + " \\\\" for row in table.rows), "\\bottomrule"]
     title = re.sub(r"^Table \d\. ", "", table.title)  # LaTeX numbers it
-    legend = " Accuracy in per cent, as mean ± standard deviation, with its 95% interval." * any(
-        isinstance(v, Accuracy) for row in table.rows for v in row
-    )
+    legend = ""
+    if any(isinstance(value, Accuracy) for row in table.rows for value in row):
+        legend = " Accuracy in per cent, as mean ± standard deviation, with its 95% interval."
     caption = f"\\caption{{{text(f'{title}. {table.caption}{legend}')}}}\\label{{tab:{table.name}}}"
     if len(table.rows) > LONG:
         lines = [

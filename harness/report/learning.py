@@ -26,9 +26,11 @@ def curves(groups: Sequence[Group]) -> Iterator[Figure]:
         top1 = [Series(labels[g], _by_epoch(g, lambda epoch, decay: epoch.top1.get(decay))) for g in shown]
         side = own[0].runs[0].result.evaluated_on.capitalize()
         panels = [line_chart("Training", "Epoch", "Loss", losses), line_chart(side, "Epoch", "Top-1, %", top1)]
-        caption = f"On {own[0].benchmark}" + f", by {' and '.join(keys)}" * bool(keys) + "."
-        caption += " Means over the runs." * any(len(group.runs) > 1 for group in shown)
-        caption += f" The first {len(shown)} of {len(own)} rows." * (len(own) > len(shown))
+        caption = f"On {own[0].benchmark}, by {' and '.join(keys)}." if keys else f"On {own[0].benchmark}."
+        if any(len(group.runs) > 1 for group in shown):
+            caption += " Means over the runs."
+        if len(own) > len(shown):
+            caption += f" The first {len(shown)} of {len(own)} rows."
         yield Figure(f"learning-{name}-{own[0].arena}", f"Learning curves: {name}", caption, panels)
 
 
@@ -54,7 +56,8 @@ def gates(group: Group) -> Iterator[Figure]:
             series.append(Series(name, {block: fmean(values) for block, values in blocks.items()}, ranges))
     if series:
         caption = f"{group.subject}, on {group.benchmark}, after the last epoch. Both start at 0."
-        caption += " Bars span the runs." * (len(group.runs) > 1)
+        if len(group.runs) > 1:
+            caption += " Bars span the runs."
         yield Figure(f"gates-{group.arena}", "γ and δ by block", caption, [line_chart("", "Block", "Value", series)])
 
 

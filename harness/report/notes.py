@@ -45,7 +45,7 @@ def stamps(findings: Findings) -> Iterator[str]:
         )
     old = [name for name, record in findings.records.items() if record.code != outline.code]
     if old := old + [search.label for search in outline.searches if search.from_old_code]:
-        more = f" and {len(old) - LISTED} more" * (len(old) > LISTED)
+        more = f" and {len(old) - LISTED} more" if len(old) > LISTED else ""
         yield f"Kept from an earlier version of the training code: {', '.join(old[:LISTED])}{more}."
 
 

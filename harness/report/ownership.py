@@ -32,8 +32,8 @@ REPORT_FILES = {
     "report.html": rb"<!doctype html>.*>Provenance</h2>.*<li>Last launched on ",
 }
 # Which of these a report will have is known only after training.
-TABLES = r"table\d(-.+)?|(experiment|classes|hard)-.+|.+-search-.+|data|trainings|baselines|fusion-weights|copies"
-FIGURES = r"(learning|curve|confusion|change|gates|motion)-.+"
+TABLES = r"(table\d|experiment)(-.+)?|(classes|hard)-.+|(.+-)?search-.+|data|trainings|baselines|fusion-weights"
+FIGURES = r"curve(-.+)?|(learning|confusion|change|gates|motion)-.+"
 PARTS = re.compile(rf"tables/({TABLES})\.(csv|tex)|figures/({FIGURES})\.svg")
 
 

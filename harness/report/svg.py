@@ -47,7 +47,7 @@ def label(
     short = text = one_line(text)[:500]
     while width_of(short, size) > room and len(short) > 2:
         short = short[:-2] + "…"
-    whole = [tag("title", text=text)] * (short != text)
+    whole = [tag("title", text=text)] if short != text else []
     return tag("text", *whole, text=short, x=x, y=y, text_anchor=anchor, **style)
 
 

@@ -126,7 +126,7 @@ def _differences(launched: Study, wanted: Study) -> str:
 
 
 def _by_dotted_key(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict) and value:
             flat |= _by_dotted_key(value, f"{prefix}{key}.")

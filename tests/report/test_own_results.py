@@ -3,12 +3,14 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from harness.errors import HarnessError
 from harness.report import rebuild_report
+from harness.scores import Scores
 from harness.study.lookup import study_models
-from tests.helpers import launch_json, result_rows
+from tests.helpers import harness, launch_json, result_rows
 
 ONE_STREAM = ["data.stream=joint"]
 
@@ -19,6 +21,15 @@ def test_a_study_stands_for_the_fusion_in_its_results(study, tmp_path):
     expected = {output / file: weight for file, weight in fusion["weights"].items()}
     assert list(expected.values()) == [0.6, 0.4]
     assert study_models(study) == study_models(output) == expected
+
+
+def test_the_fuse_command_weights_trials_as_their_study_does(study, tmp_path):
+    output = tmp_path / "out"
+    joint, bone_vel, fused = (output / row["scores"] for row in result_rows(output))
+    harness("fuse", bone_vel.parent, joint, "--out", tmp_path / "again.parquet")
+    np.testing.assert_allclose(
+        Scores.load(tmp_path / "again.parquet").probabilities, Scores.load(fused).probabilities, rtol=1e-6
+    )
 
 
 def test_a_later_launch_leaves_a_study_its_results(study, tmp_path):
