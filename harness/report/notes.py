@@ -43,10 +43,18 @@ def stamps(findings: Findings) -> Iterator[str]:
             f"{len(dropped)} earlier trainings in this output, such as {dropped[0]}, were tested on the same split. "
             "If their figures led to this search, its own are optimistic."
         )
-    old = [name for name, record in findings.records.items() if record.code != outline.code]
-    if old := old + [search.label for search in outline.searches if search.from_old_code]:
+    if old := _from_old_code(findings):
         more = f" and {len(old) - LISTED} more" if len(old) > LISTED else ""
         yield f"Kept from an earlier version of the training code: {', '.join(old[:LISTED])}{more}."
+
+
+def _from_old_code(findings: Findings) -> list[str]:
+    """The trials and searches in use whose code may behave differently from that of the last launch."""
+    outline = findings.outline
+    trials = outline.kept
+    if trials is None:
+        trials = [name for name, record in findings.records.items() if record.code != outline.code]
+    return trials + [search.label for search in outline.searches if search.from_old_code]
 
 
 def _tested_and_dropped(findings: Findings) -> list[str]:

@@ -38,6 +38,8 @@ class Finished:
         record = self.inventory.records[cell.trial]
         if record.trial.scores_file(cell.recipe.train.ema) not in self.inventory.files[cell.trial]:
             return None
+        if self.outline.outdated.get(cell.trial) == record.code:
+            return None
         if self.outline.retrains_old and record.code != self.outline.code:
             return None
         return record

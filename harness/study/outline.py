@@ -81,7 +81,9 @@ class Outline(BaseModel):
     launched: str
     commits: dict[str, str]
     code: str
-    retrains_old: bool  # whether trials from other code than that count as unfinished
+    retrains_old: bool = False  # in older outlines: whether all trials from other code count as unfinished
+    kept: list[str] | None = None  # trials in use whose code behaves differently; None in older outlines
+    outdated: dict[str, str] = {}  # trials that are to be trained again, with the hash of the code that trained them
     benchmarks: list[BenchmarkFacts]
     cells: list[CellFacts]
     searches: list[SearchFacts]
@@ -158,7 +160,8 @@ class Outliner:
             launched=self._launched,
             commits=self._commits,
             code=code_fingerprint(),
-            retrains_old=state.old_code == "retrain",
+            kept=state.kept_trials(),
+            outdated=state.outdated_trials(),
             benchmarks=[self._benchmark(benchmark) for benchmark in plan.benchmarks],
             cells=cells,
             searches=[_search(contest) for contest in dict.fromkeys(state.contests.values())],

@@ -8,7 +8,7 @@ from harness.errors import HarnessError
 from harness.report import rebuild_report
 from harness.report.ownership import RECORD, Written, require_own_files
 from harness.study.spec import load_study
-from tests.helpers import ROOT, launch_json, write_study
+from tests.helpers import ROOT, launch, launch_json, write_study
 
 NAMES = ["results.csv", "report.md", "report.html", "hard_classes.json", "study.json", "status.json"]
 NAMES += ["tables/table1.tex", "tables/data.csv", "figures/confusion-toy-xsub.svg"]
@@ -20,8 +20,10 @@ def test_a_launch_is_refused_before_it_trains(tmp_path, store, name):
     mine = tmp_path / "out" / name
     mine.parent.mkdir(parents=True)
     mine.write_text("clip,label\n")
-    with pytest.raises(HarnessError, match=name):
-        require_own_files(load_study(write_study(tmp_path, store)))
+    result = launch(write_study(tmp_path, store))
+    assert result.exit_code == 1
+    assert str(mine) in result.stderr
+    assert [path for path in tmp_path.glob("out/**/*") if path.is_file()] == [mine]
     assert mine.read_text() == "clip,label\n"
 
 
@@ -49,9 +51,7 @@ def test_an_output_without_digests_is_launched_again(study, tmp_path):
     output = tmp_path / "out"
     parts = [*output.glob("tables/[!.]*"), *output.glob("figures/*")]
     (output / RECORD).write_text(json.dumps([path.relative_to(output).as_posix() for path in parts]))
-    require_own_files(load_study(study))
-    assert launch_json(study)["trained"] == 0
-    require_own_files(load_study(study))
+    assert [launch_json(study)["trained"] for _ in range(2)] == [0, 0]
 
 
 @pytest.mark.parametrize("output", PUBLISHED)
