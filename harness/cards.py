@@ -9,7 +9,7 @@ from harness.errors import HarnessError, require_known_version
 from harness.files import Location
 from harness.task import Task
 
-VERSION = 1
+VERSION = 2  # version 1 has no statistics of the training poses
 FILE = "model.safetensors"
 
 

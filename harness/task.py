@@ -7,6 +7,23 @@ from harness.errors import HarnessError
 from harness.skeleton import MAX_JOINTS, Layout
 
 
+class PoseStatistics(BaseModel):
+    """What a model's training clips looked like. A range is from the 1st to the 99th percentile of the clips."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # The bones are those of every joint but the root, in the layout's order.
+    bone_lengths: tuple[float, ...]  # in the data's units; zero for a bone that is never seen
+    bone_uprightness: tuple[float, ...]  # the mean cosine between each bone and `up`
+    up: tuple[float, ...]  # a unit vector, for people from the feet to the head
+    joints_seen: float  # in the usual frame of a clip, at the low end of the range
+    scores: tuple[float, float] | None  # the range of a 2D clip's mean confidence
+    sizes: tuple[float, float] = (1, 1)  # the range of a clip's bone lengths, as a multiple of `bone_lengths`
+    mismatch: float = 0  # between a clip's proportions and `bone_lengths`, at the high end of the range
+    lying: float = 0  # the share of poses that are lying or upside down
+    upside_down: float = 0  # the share of poses
+
+
 class Task(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -18,6 +35,7 @@ class Task(BaseModel):
     span: float | None = None  # of a typical pose, in the data's units
     fingerprint: str = ""  # of the store
     trained_on: str = Field(default="", repr=False)  # a saved model's: the marks of its training clips
+    poses: PoseStatistics | None = Field(default=None, repr=False)  # a saved model's, from format version 2 on
 
     def __str__(self) -> str:
         return f"{self.layout} in {'2D' if self.planar else '3D'}"

@@ -24,6 +24,9 @@ ModelArgument = Annotated[
 ]
 Network = Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Allow the import of your own network.")]
 PrecisionOption = Annotated[Literal["bf16", "fp16", "fp32"] | None, typer.Option(help="Default: as in training.")]
+TrustOption = Annotated[
+    bool, typer.Option("--trust-input", help="Label input however unlike the model's training clips it is.")
+]
 DeviceOption = Annotated[
     str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N. With auto, a GPU if there is one.")
 ]
@@ -41,6 +44,7 @@ def predict(
     network: Network = None,
     device: DeviceOption = "auto",
     precision: PrecisionOption = None,
+    trust_input: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Label clips, or the segments of a long recording."""
@@ -50,7 +54,7 @@ def predict(
         from harness.cli.predictions import predictions, show_predictions
         from harness.inference import load
 
-        recogniser = load(model, network=network, device=device, precision=precision)
+        recogniser = load(model, network=network, device=device, precision=precision, trust_input=trust_input)
         show_predictions(predictions(recogniser, inputs, format, window, stride, fps), as_json)
 
 
@@ -63,6 +67,7 @@ def evaluate(
     network: Network = None,
     device: DeviceOption = "auto",
     precision: PrecisionOption = None,
+    trust_input: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on the test side of a split."""
@@ -76,7 +81,7 @@ def evaluate(
         if out:
             require_scores_replaceable(out, "evaluate")
         opened = Store(parse_location(store))
-        recogniser = load(model, network=network, device=device, precision=precision)
+        recogniser = load(model, network=network, device=device, precision=precision, trust_input=trust_input)
         scores = evaluate(recogniser, opened, split)
         if out:
             scores.save(out, written_by="evaluate")
@@ -121,6 +126,7 @@ def export(
     model: ModelArgument,
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx")],
     network: Network = None,
+    trust_input: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write one ONNX file, from raw coordinates to fused probabilities."""
@@ -129,9 +135,10 @@ def export(
         from harness.inference import load
         from harness.inference.export import export
 
-        recogniser = load(model, network=network, device="cpu", precision="fp32")
+        recogniser = load(model, network=network, device="cpu", precision="fp32", trust_input=trust_input)
         say(f"Tracing {len(recogniser.models)} network(s)")
-        difference, task = export(recogniser, out), recogniser.task
+        difference = export(recogniser, out)
+        task = recogniser.task
         shape = ["clips", task.bodies, "frames", len(task.layout.joints), task.channels]
         if as_json:
             print_json({"file": str(out), "input": shape, "classes": task.classes, "difference": difference})

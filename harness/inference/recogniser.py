@@ -6,52 +6,75 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from harness.config import Precision
+from harness.data.pose_statistics import padded
 from harness.ensembles import members
 from harness.errors import HarnessError, suggest
 from harness.features import Features
+from harness.features.probe import require_same_outputs
 from harness.files import Location, location
 from harness.inference import windows
+from harness.inference.checks import NO_SKELETON, OVERRIDE, Checks, Fault, Verdict
 from harness.layouts import describe_count
 from harness.machine import keep_freed_memory
 from harness.models import saved
 from harness.models.precision import autocast, choose_dtype
 from harness.readers import reader_for
-from harness.readers.base import Options, Points, Recording
+from harness.readers.axes import as_people
+from harness.readers.base import Options, Piece, Points, Recording
 from harness.readers.detection import detect_format
-from harness.readers.npy import as_people
+from harness.readers.matching import in_steady_slots
 from harness.readers.own import cleaned
-from harness.readers.tidying import MAX_FRAMES, WIDEST_POSE, extents, joined, tidied
+from harness.readers.poses import seen_joints
+from harness.readers.tidying import MAX_FRAMES, joined, tidied
 from harness.study.lookup import is_study, study_models
+from harness.task import Task
 
 BATCH = 16
 
-T = TypeVar("T")
 Source = str | os.PathLike[str]
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A clip's most likely class. An unusable clip has none, and a reason instead."""
+
     id: str
-    label: str
-    probability: float
+    label: str | None
+    probability: float | None
     probabilities: dict[str, float]  # of every class
+    reason: str | None = None
+
+
+class Place(NamedTuple):
+    """Where a clip or a window is in the input."""
+
+    number: int  # of its recording
+    id: str
+    start: int = 0  # a window's first frame
+    end: int = 0
 
 
 def load(
-    model: Source, *, network: str | None = None, device: str | None = None, precision: Precision | None = None
+    model: Source,
+    *,
+    network: str | None = None,
+    device: str | None = None,
+    precision: Precision | None = None,
+    trust_input: bool = False,
 ) -> "Recogniser":
-    """`model` is a trial's folder or model file, a fusion's file, or a study's file or output.
+    """Load a trial's folder or model file, a fusion's file, or a study's file or output.
 
     `network` permits the import of your own network, by its name. The device defaults to a GPU if there is one, and
-    the precision to the training's.
+    the precision to the training's. `trust_input` labels input however unlike the training clips it is.
     """
     try:
         given: Location = location(os.fspath(model))
@@ -61,7 +84,14 @@ def load(
     if precision not in (None, *get_args(Precision)):
         raise HarnessError(f"Unknown precision '{precision}'. {suggest(str(precision), get_args(Precision))}")
     chosen = choose_device(device or "auto")
-    return Recogniser([saved.load(file, network) for file in weights], list(weights.values()), chosen, precision)
+    models = [_load_unchanged(file, network) for file in weights]
+    return Recogniser(models, list(weights.values()), chosen, precision, trust_input)
+
+
+def _load_unchanged(file: Location, network: str | None) -> saved.SavedModel:
+    model = saved.load(file, network)
+    require_same_outputs(model.probe, model.network, model.recipe, model.task, file)
+    return model
 
 
 def choose_device(name: str) -> torch.device:
@@ -69,14 +99,22 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        trial = torch.zeros(1, device=name)
-        trial.item()
+        example = torch.zeros(1, device=name)
+        example.item()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0].rstrip(".")
         raise HarnessError(
             f"The device '{name}' cannot be used. Choose auto, cpu, cuda or cuda:N. torch says: {cause}."
         ) from None
-    return trial.device
+    return example.device
+
+
+def _shared_task(models: Sequence[saved.SavedModel]) -> Task:
+    """Return the task that fused models have in common. Only some may carry statistics of their training poses."""
+    tasks = [model.task.model_copy(update={"poses": None}) for model in models]
+    if any(task != tasks[0] for task in tasks):
+        raise HarnessError("The models to be fused are for different data.")
+    return next((model.task for model in models if model.task.poses), tasks[0])
 
 
 class Recogniser:
@@ -86,12 +124,14 @@ class Recogniser:
         weights: Sequence[float],
         device: torch.device,
         precision: Precision | None = None,
+        trust_input: bool = False,
     ) -> None:
-        self.models, self.device, self.task = models, device, models[0].task
-        if any(model.task != self.task for model in models):
-            raise HarnessError("The models to be fused are for different data.")
+        self.models = models
+        self.device = device
+        self.task = _shared_task(models)
         self.weights = [weight / sum(weights) for weight in weights]
         self.features = [Features(self.task, model.recipe, device) for model in models]
+        self.checks = Checks(self.task, [model.recipe for model in models], trust_input)
         self._dtypes = [choose_dtype(precision or model.recipe.train.precision, device) for model in models]
         for model in models:
             model.network.to(device)
@@ -101,90 +141,139 @@ class Recogniser:
         return self.task.classes
 
     def predict(self, points: ArrayLike) -> Prediction:
-        """One clip, as (frames, joints, channels) or (people, frames, joints, channels).
+        """Label one clip, (frames, joints, channels) or (people, frames, joints, channels). An unusable one is refused.
 
         The channels are x, y and z, or x, y and perhaps confidence for a 2D model. A missing joint is NaN.
         """
         try:
-            array, task = as_people(np.asarray(points), "The clip"), self.task
+            array = as_people(np.asarray(points), "The clip")
         except ValueError as error:
             raise HarnessError(f"The clip is no regular array: {error}") from None
-        if array.shape[2] != len(task.layout.joints) or array.shape[3] not in ((2, 3) if task.planar else (3, 4)):
-            found = f"{describe_count(array.shape[2])} with {array.shape[3]} channels"
-            raise HarnessError(f"The clip has {found}, and the model is for {task}.")
-        for id, scores in self.scored([("clip", self.clip(cleaned(array, task.planar, "The clip"), "The clip"))]):
-            return self._prediction(id, scores)
-        raise HarnessError("The clip has no skeleton.")
+        joints, channels = array.shape[2:]
+        known_channels = (2, 3) if self.task.planar else (3, 4)
+        if joints != len(self.task.layout.joints) or channels not in known_channels:
+            found = f"{describe_count(joints)} with {channels} channels"
+            raise HarnessError(f"The clip has {found}, and the model is for {self.task}.")
+
+        piece = Piece.starting(0, cleaned(array, self.task.planar, "The clip", layout=self.task.layout))
+        if not seen_joints(piece.points).any():
+            raise HarnessError("The clip has no skeleton.")
+        pieces = in_steady_slots(lambda: [piece], joints, self.task.planar)
+        clip = joined(pieces, "The clip", limit=None).points
+        [(place, outcome)] = self._outcomes([(Place(0, "clip"), clip)], "The clip")
+        if isinstance(outcome, str):
+            raise HarnessError(f"The clip is unusable: {outcome} {OVERRIDE}")
+        return self._prediction(place.id, outcome)
 
     def predict_files(self, source: Source, format: str | None = None) -> Iterator[Prediction]:
-        """Each clip of a file or folder. One that has no skeleton is left out, with a warning."""
+        """Label each clip of a file or folder. Input that is clearly unlike the training clips is refused."""
+        name = os.fspath(source)
 
-        def clips() -> Iterator[tuple[str, Points]]:
-            for recording in self._recordings(source, format):
-                where = f"{os.fspath(source)}, clip {recording.id}"
-                if not (clip := self.clip(joined(recording.pieces, where).points, where)).size:
-                    log.warning(f"{where} has no skeleton, and is left out.")
-                yield recording.id, clip
+        def clips() -> Iterator[tuple[Place, Points]]:
+            for number, recording in enumerate(self._recordings(source, format)):
+                whole = joined(recording.pieces, f"{name}, clip {recording.id}")
+                yield Place(number, recording.id), whole.points
 
-        return (self._prediction(id, scores) for id, scores in self.scored(clips()))
+        for place, outcome in self._outcomes(clips(), name):
+            yield self._prediction(place.id, outcome)
 
     def segments(
         self, source: Source, window: int, stride: int | None = None, format: str | None = None
     ) -> Iterator[windows.Segment]:
-        """Each recording as labelled segments, from windows of that many frames, by default half a window apart."""
+        """Label the segments of each recording, from windows of that many frames, by default half a window apart."""
         stride = max(1, window // 2) if stride is None else stride
         if not 1 <= stride <= window <= MAX_FRAMES:
             raise HarnessError(f"A window has from 1 to {MAX_FRAMES:,} frames, and its stride from 1 to as many.")
-        for recording in self._recordings(source, format):
-            cut = windows.windows(recording.pieces, window, stride)
-            clips = ((one, self.clip(one.points, f"{recording.id}, from frame {one.start}")) for one in cut)
-            yield from windows.segments(recording.id, self.scored(clips), self.classes)
+
+        def clips() -> Iterator[tuple[Place, Points]]:
+            for number, recording in enumerate(self._recordings(source, format)):
+                for cut in windows.windows(recording.pieces, window, stride):
+                    if seen_joints(cut.points).any():
+                        yield Place(number, recording.id, cut.start, cut.end), cut.points
+
+        outcomes = self._outcomes(clips(), os.fspath(source))
+        for (_, id), of_recording in itertools.groupby(outcomes, key=lambda entry: (entry[0].number, entry[0].id)):
+            scored = (windows.Scored(place.start, place.end, outcome) for place, outcome in of_recording)
+            yield from windows.segments(id, scored, self.classes)
 
     def _recordings(self, source: Source, format: str | None) -> Iterator[Recording]:
         path = Path(source).expanduser()
         if not path.exists():
             raise HarnessError(f"{path} does not exist.")
-        task = self.task
-        options = Options(layout=task.layout, model=task)
+        options = Options(layout=self.task.layout, model=self.task)
         return reader_for(format or detect_format(path)).recordings(path, options)
 
-    def clip(self, points: Points, where: object) -> Points:
-        """As it would stand in the store that the model was trained on."""
-        clip, task = tidied(points, self.task.bodies, self.task.planar), self.task
-        if clip.size and task.span and any(features.normalise == "none" for features in self.features):
-            span = extents(clip, task.planar)[0]
-            if span and not task.span / WIDEST_POSE < span < task.span * WIDEST_POSE:
-                raise HarnessError(
-                    f"{where}: a pose spans {span:.4g}, and those that the model was trained on about {task.span:.4g}. "
-                    "Is it in other units, or does a number such as -9999 stand for a missing joint?"
-                )
-        return clip
+    def clip(self, points: Points) -> Points:
+        """Tidy a clip as it would stand in the store that the model was trained on."""
+        return tidied(points, self.task.bodies, self.task.planar)
 
-    def scored(self, clips: Iterable[tuple[T, Points]]) -> Iterator[tuple[T, NDArray[np.float32]]]:
-        """The class probabilities of each tidy clip that has a skeleton, with whatever came with it."""
-        keep_freed_memory()
-        filled = (entry for entry in clips if entry[1].size)
-        while batch := list(itertools.islice(filled, BATCH)):
-            keys, points = zip(*batch, strict=True)
-            yield from zip(keys, self._probabilities(points), strict=True)
+    def _tidy_each(self, clips: Iterable[tuple[Place, Points]], name: str) -> Iterator[tuple[Place, Points]]:
+        """Tidy the clips of one input, and say once if people are left out."""
+        has_said = False
+        for place, points in clips:
+            people = seen_joints(points).any(axis=(1, 2)).sum()
+            if people > self.task.bodies and not has_said:
+                log.warning(
+                    f"{name} shows {people} people, and the model takes {self.task.bodies}. "
+                    "Those who move most are used."
+                )
+                has_said = True
+            yield place, self.clip(points)
+
+    def _outcomes(self, clips: Iterable[tuple[Place, Points]], name: str) -> Iterator[tuple[Place, windows.Outcome]]:
+        """Score each clip of one input. The results are held back until the input as a whole has passed."""
+        verdict = Verdict(self.checks, name)
+        held = []
+        for batch in itertools.batched(self._tidy_each(clips, name), BATCH):
+            held += self._score_usable(batch, verdict)
+            if verdict.has_passed():
+                yield from held
+                held.clear()
+        verdict.require_passing()
+        yield from held
+
+    def _score_usable(
+        self, batch: Sequence[tuple[Place, Points]], verdict: Verdict
+    ) -> list[tuple[Place, windows.Outcome]]:
+        """Give each clip its probabilities, or the reason why it has none, and tell `verdict` what was found."""
+        outcomes: dict[int, windows.Outcome] = {}
+        usable: dict[int, Points] = {}
+        for index, (place, clip) in enumerate(batch):
+            if not clip.size:
+                outcomes[index] = NO_SKELETON
+                continue
+            finding = self.checks.examine(clip)
+            verdict.add(place.number, finding)
+            if finding.fault == Fault.NONE:
+                usable[index] = clip
+            else:
+                outcomes[index] = self.checks.explain([finding])
+        if usable:
+            outcomes.update(zip(usable, self.probabilities(list(usable.values())), strict=True))
+        return [(place, outcomes[index]) for index, (place, _) in enumerate(batch)]
 
     @torch.inference_mode()
-    def _probabilities(self, clips: Sequence[Points]) -> NDArray[np.float32]:
-        lengths, slots = [clip.shape[1] for clip in clips], self.task.bodies
-        padded = np.full((len(clips), slots, max(lengths), *clips[0].shape[2:]), np.nan, np.float32)
-        for row, clip in zip(padded, clips, strict=True):
-            row[: len(clip), : clip.shape[1]] = clip
-        occupied = np.flatnonzero(np.arange(slots) < np.array([len(clip) for clip in clips])[:, None])
-        raw, frames, present = (torch.as_tensor(array, device=self.device) for array in (padded, lengths, occupied))
+    def probabilities(self, clips: Sequence[Points]) -> NDArray[np.float32]:
+        """Run the networks on a batch of tidy clips, without any check. Returns the fused (clips, classes)."""
+        keep_freed_memory()
+        people = np.array([len(clip) for clip in clips])
+        occupied = np.flatnonzero(np.arange(self.task.bodies) < people[:, None])
+        present = torch.as_tensor(occupied, device=self.device)
+        lengths = torch.tensor([clip.shape[1] for clip in clips], device=self.device)
+        raw = padded(clips, self.task.bodies).to(self.device)
+
         fused = torch.zeros(len(clips), len(self.classes), device=self.device)
         for model, features, dtype, weight in zip(self.models, self.features, self._dtypes, self.weights, strict=True):
-            inputs = features(raw, frames)
+            inputs = features(raw, lengths)
             with autocast(self.device, dtype):
-                fused += weight * model.network(inputs, present).float().softmax(dim=1)
+                logits = model.network(inputs, present)
+            fused += weight * logits.float().softmax(dim=1)
         if not fused.isfinite().all():
             raise HarnessError("The model's scores are not finite. Are the coordinates in the units of its training?")
         return fused.cpu().numpy()
 
-    def _prediction(self, id: str, scores: NDArray[np.float32]) -> Prediction:
-        by_class = dict(zip(self.classes, scores.tolist(), strict=True))
-        return Prediction(id, self.classes[scores.argmax()], float(scores.max()), by_class)
+    def _prediction(self, id: str, outcome: windows.Outcome) -> Prediction:
+        if isinstance(outcome, str):
+            return Prediction(id, None, None, {}, reason=outcome)
+        by_class = dict(zip(self.classes, outcome.tolist(), strict=True))
+        return Prediction(id, self.classes[outcome.argmax()], float(outcome.max()), by_class)

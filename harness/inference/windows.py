@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +11,19 @@ from numpy.typing import NDArray
 from harness.readers.base import Piece, Points
 from harness.readers.tidying import joined
 
+Outcome = NDArray[np.float32] | str  # the class probabilities, or the reason why there are none
+
 
 @dataclass(frozen=True)
 class Segment:
     """A stretch of a recording, in the file's own frame numbers. `end` is the first frame after it."""
 
     id: str
-    label: str
-    probability: float
+    label: str | None
+    probability: float | None
     start: int
     end: int
+    reason: str | None = None  # why it has no label
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,14 @@ class Window:
     start: int
     end: int
     points: Points
+
+
+class Scored(NamedTuple):
+    """The outcome for the frames from `start` up to `end`."""
+
+    start: int
+    end: int
+    outcome: Outcome
 
 
 def windows(pieces: Iterable[Piece], length: int, stride: int) -> Iterator[Window]:
@@ -54,38 +66,59 @@ def _cut(piece: Piece, start: int, end: int) -> Window:
     return Window(start, end, piece.points[:, first:last])
 
 
-def segments(
-    id: str, scored: Iterable[tuple[Window, NDArray[np.float32]]], classes: Sequence[str]
-) -> Iterator[Segment]:
-    """Each frame takes the mean scores of the windows over it. Neighbours with the same best class are one segment."""
+def segments(id: str, scored: Iterable[Scored], classes: Sequence[str]) -> Iterator[Segment]:
+    """Give each frame the mean scores of the usable windows over it, and join neighbours with the same best class."""
     current: Segment | None = None
-    for start, end, scores in _stretches(scored):
-        label, probability = classes[int(scores.argmax())], float(scores.max())
-        if current and (current.label, current.end) == (label, start):
-            mean = np.average([current.probability, probability], weights=[start - current.start, end - start])
-            current = Segment(id, label, float(mean), current.start, end)
+    for start, end, outcome in _stretches(scored):
+        if isinstance(outcome, str):
+            following = Segment(id, None, None, start, end, reason=outcome)
         else:
-            yield from [current] if current else []
-            current = Segment(id, label, probability, start, end)
-    yield from [current] if current else []
+            following = Segment(id, classes[int(outcome.argmax())], float(outcome.max()), start, end)
+
+        if current is None:
+            current = following
+        elif current.label == following.label and current.end == start:
+            current = _merged(current, following)
+        else:
+            yield current
+            current = following
+    if current is not None:
+        yield current
 
 
-def _stretches(scored: Iterable[tuple[Window, NDArray[np.float32]]]) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
-    """The runs of frames that lie under the same windows."""
-    over: deque[tuple[int, NDArray[np.float32]]] = deque()  # each one's end and scores
+def _merged(first: Segment, second: Segment) -> Segment:
+    if first.probability is None or second.probability is None:
+        return replace(first, end=second.end)
+    lengths = [first.end - first.start, second.end - second.start]
+    probability = np.average([first.probability, second.probability], weights=lengths)
+    return replace(first, end=second.end, probability=float(probability))
+
+
+def _stretches(scored: Iterable[Scored]) -> Iterator[Scored]:
+    """Yield the runs of frames that lie under the same windows."""
+    over: deque[Scored] = deque()
     at = 0
 
-    def until(limit: float) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
+    def until(limit: float) -> Iterator[Scored]:
         nonlocal at
         while over and at < limit:
-            end = int(min(over[0][0], limit))
-            yield at, end, np.mean([scores for _, scores in over], axis=0)
+            end = int(min(over[0].end, limit))
+            yield Scored(at, end, _mean_outcome(over))
             at = end
-            while over and over[0][0] <= at:
+            while over and over[0].end <= at:
                 over.popleft()
 
-    for window, scores in scored:
+    for window in scored:
         yield from until(window.start)
         at = window.start
-        over.append((window.end, scores))
+        over.append(window)
     yield from until(np.inf)
+
+
+def _mean_outcome(over: Sequence[Scored]) -> Outcome:
+    """Average the usable windows. If there is none, pass on the first one's reason."""
+    usable = [window.outcome for window in over if not isinstance(window.outcome, str)]
+    if not usable:
+        return over[0].outcome
+    mean: NDArray[np.float32] = np.mean(usable, axis=0)
+    return mean
