@@ -11,7 +11,7 @@ from tensorboardX.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboardX.record_writer import masked_crc32c
 
 from harness.artifacts import Epoch, Order
-from harness.files import Location, extend, files_in, remove_tree
+from harness.files import Location, extend, files_in, remove_partials, remove_tree
 from harness.trial import decay_label
 
 EVENTS_FILE = re.compile(r"events\.out\.tfevents\.\d+")  # TensorBoard's own writers add a host's name
@@ -25,6 +25,7 @@ class Curves:
         root, ending = order.output / "tensorboard", f" {order.trial.name.rpartition('-')[2]}"
         run = re.sub(r"[^\w=.+-]+", " ", order.label).strip(" .")[:60] + ending
         self._file: Location = root / run / f"events.out.tfevents.{time.time_ns()}"
+        remove_partials(root / run)
         for name in files_in(root):
             folder, _, file = name.partition("/")
             if not folder.endswith(ending) or not EVENTS_FILE.fullmatch(file):
