@@ -48,4 +48,4 @@ for cut in itertools.count():
     assert "old" in whole_copies(output), cut
     publish(output, "new")
     assert whole_copies(output) == {"old", "new"}, cut
-    assert Inventory(output).whole(TRIAL.name).code == "new", cut
+    assert Inventory(output).records[TRIAL.name].code == "new", cut

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.cluster.kernel_cache import share_kernels
 from tests.helpers import until
 
 DISK, SHARED = Path("/srv/disk"), Path("/srv/shared")
@@ -46,6 +47,22 @@ def _hold(prefix, options, script):
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PATH": PATH})
     assert process.stdout.readline(), "the namespaces could not be made"
     return process
+
+
+def _environment():
+    """Return the variables of every command on a host."""
+    return S3 | {
+        "PATH": PATH,
+        "HOME": str(DISK),
+        "TMPDIR": str(DISK),
+        "COLUMNS": "200",
+        "LANG": "C.UTF-8",
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "HARNESS_KERNELS": os.environ.get("HARNESS_KERNELS", "1"),  # the hosts' weights are compared with ours
+        "RAY_worker_niceness": "0",  # or the other tests would starve the trials
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    }
 
 
 class Command:
@@ -86,10 +103,12 @@ class Command:
 class Host:
     def __init__(self, lab, name, address):
         self.lab, self.name, self.address, self.disk = lab, name, address, lab.folder / name
+        self._status_shell = None
         (self.disk / ".ray").mkdir(parents=True, exist_ok=True)
         (self.disk / ".ray/auth_token").write_text(lab.token)
         (self.disk / ".ray/auth_token").chmod(0o600)
         (self.disk / "ray_bootstrap_config.yaml").touch()  # without it, Ray asks the cloud metadata addresses
+        share_kernels(self.disk)
         self._holder = _hold(
             lab.inside,
             ["--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"],
@@ -104,13 +123,21 @@ class Host:
         self.run("sh", "-ec", f"ip link set lo up; {network}").wait()
 
     def run(self, *arguments, **variables):
-        environment = {"PATH": PATH, "HOME": str(DISK), "TMPDIR": str(DISK), "COLUMNS": "200", "LANG": "C.UTF-8"}
-        environment |= {"PYTHONPATH": str(Path(__file__).parents[2])}
-        environment |= {"RAY_worker_niceness": "0"}  # or the other tests would starve the trials
-        environment |= S3 | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
+        log = self.lab.folder / f"{self.name}-{next(self.lab.counter)}.log"
+        return Command(self._entering(arguments), _environment() | variables, log)
+
+    def status_json(self, output):
+        """Return what `harness status OUTPUT --json` prints on this host."""
+        if self._status_shell is None:
+            command = self._entering([sys.executable, "-m", "tests.cluster.status_shell"])
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._status_shell = subprocess.Popen(command, env=_environment(), text=True, **pipes)
+        print(output, file=self._status_shell.stdin, flush=True)
+        return json.loads(self._status_shell.stdout.readline())
+
+    def _entering(self, arguments):
         enter = ["nsenter", f"--target={self._init.pid}", "--user", "--net", "--mount", "--uts", "--pid"]
-        command = [*enter, "--preserve-credentials", f"--wdns={DISK}", *map(str, arguments)]
-        return Command(command, environment | variables, self.lab.folder / f"{self.name}-{next(self.lab.counter)}.log")
+        return [*enter, "--preserve-credentials", f"--wdns={DISK}", *map(str, arguments)]
 
     def python(self, *arguments, **variables):
         return self.run(sys.executable, *arguments, **variables)
@@ -120,6 +147,7 @@ class Host:
 
     def ray_start(self, *options, **variables):
         common = [f"--node-ip-address={self.address}", f"--object-store-memory={80 * 2**20}", "--disable-usage-stats"]
+        common.append("--include-log-monitor=false")  # it polls, and no launch shows the workers' logs
         return self.run("ray", "start", *common, *options, **variables)
 
     def processes(self):
@@ -145,6 +173,15 @@ class Host:
             self._holder.kill()
             self._init.kill()
         until(lambda: not self._init.is_running() or self._init.status() == psutil.STATUS_ZOMBIE)
+        if self._status_shell is not None:
+            self._status_shell.communicate()
+            self._status_shell = None
+
+
+def _weed(host, command, *options):
+    """Start a SeaweedFS process with a /tmp of its own, since its sockets there have fixed names."""
+    script = 'cd "$(dirname "$(which weed)")"; mount -t tmpfs none /tmp; exec ./weed "$@"'
+    host.run("unshare", "--mount", "sh", "-ec", script, "--", command, f"-ip={STORAGE}", *options)
 
 
 class Lab:
@@ -176,12 +213,13 @@ class Lab:
         keys = {"accessKey": S3["AWS_ACCESS_KEY_ID"], "secretKey": S3["AWS_SECRET_ACCESS_KEY"]}
         user = {"name": "lab", "credentials": [keys], "actions": ["Admin"]}
         (host.disk / "s3.json").write_text(json.dumps({"identities": [user]}))
-        host.run(  # with a /tmp of its own, where its sockets have fixed names
-            *("unshare", "--mount"),
-            *("sh", "-ec", 'cd "$(dirname "$(which weed)")"; mount -t tmpfs none /tmp; exec ./weed "$@"', "--"),
-            *("server", f"-dir={DISK}", f"-ip={STORAGE}", "-master.peers=none", "-master.telemetry=false"),
-            *("-master.volumeSizeLimitMB=256", "-volume.max=64", "-s3", f"-s3.config={DISK}/s3.json"),
-        )
+        master = ["-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=256"]
+        _weed(host, "server", f"-dir={DISK}", "-volume.max=64", *master)
+        # The filer runs apart, so that it can be given the master's full address. `weed server -s3` leaves the gRPC
+        # port out, so its filer is redirected and connects twice. If the second connection overtakes the first,
+        # SeaweedFS 4.18 sends empty messages over it for ever, which takes a whole core.
+        s3 = ["-s3", f"-s3.config={DISK}/s3.json"]
+        _weed(host, "filer", f"-master={STORAGE}:9333.19333", f"-defaultStoreDir={DISK}", *s3)
         uri = f"{BUCKET}?allow_bucket_creation=true"
         make = f"from pyarrow.fs import FileSystem; fs, bucket = FileSystem.from_uri('{uri}'); fs.create_dir(bucket)"
         until(lambda: host.python("-c", make).wait(None).process.returncode == 0, pause=0.5)

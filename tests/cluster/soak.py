@@ -69,7 +69,8 @@ class Soak:
     def partials(self, pattern):
         """Files that are being written: in the shared folder, or on a node's disk on their way to the bucket."""
         disks = [host.disk for host in (self.head, *self.workers)]
-        folders = [*disks, *self.lab.shared.glob("*/unfinished/*"), *self.lab.shared.glob("*/data/*")]
+        uploads = [disk / name for disk in disks for name in _listing(disk) if name.startswith("upload-")]
+        folders = [*uploads, *self.lab.shared.glob("*/unfinished/*"), *self.lab.shared.glob("*/data/*")]
         return {folder / name for folder in folders for name in _listing(folder) if name.startswith(pattern)}
 
     def trial(self):

@@ -26,8 +26,7 @@ def write_study(lab, seeds, epochs):
 
 def status(host, output):
     """As another shell gets it. A study that has not begun has no trials."""
-    asked = host.python("-m", "harness", "status", output, "--json").wait(None)
-    return json.loads(asked.stdout or '{"state": "none", "trials": []}')
+    return json.loads(host.status_json(output) or '{"state": "none", "trials": []}')
 
 
 def running(host, output):

@@ -67,7 +67,7 @@ def test_a_study_in_a_bucket(head, workers, undisturbed):
     opened = f"from ray.tune import ExperimentAnalysis as E; print(E('{output}/tune').dataframe()['epoch'].tolist())"
     assert head.python("-c", opened).wait().stdout.strip() == str([EPOCHS] * 4)
     assert launch(head, output, "--json").json()["trained"] == 0
-    assert not (head.disk / ".cache/harness").exists()
+    assert list(head.disk.glob(".cache/harness/*/points.f32")) == []
     for worker in workers:  # each decoded the store before its first trial's first epoch, and not again
         [points] = worker.disk.glob(".cache/harness/*/points.f32")
         own = [record for name, record in Inventory(copy).records.items() if places[name].startswith(worker.name)]
@@ -96,7 +96,12 @@ def test_gpus_are_shared_as_asked_and_sigterm_frees_them(head, workers, share, e
     output = SHARED / f"placement{each}"
     seeds = "experiments.seeds.grid.train.seed=[0, 1, 2, 3, 4]"
     launched = launch(head, output, f"resources.gpu={share}", "train.epochs=100000", seeds)
-    until(lambda: any(trial["epoch"] for trial in running(head, output)) and len(running(head, output)) >= 2 * each)
+
+    def is_under_way():
+        trials = running(head, output)
+        return len(trials) >= 2 * each and any(trial["epoch"] for trial in trials)
+
+    until(is_under_way, pause=0.5)
     places = Counter(trial["where"] or trial["state"] for trial in status(head, output)["trials"])
     assert places == {"left GPU 0": each, "right GPU 0": each, "queued": 5 - 2 * each}
     assert [len(worker.trials()) for worker in workers] == [each, each]
@@ -136,6 +141,24 @@ def test_publishing_to_a_bucket_can_stop_at_any_request(head):
     assert int(head.python("-m", "tests.cluster.cut_requests", f"{BUCKET}/cut é").wait().stdout) > 10
 
 
+UPLOAD_IN_PARTS = """
+import random
+from harness import bucket
+from harness.files import location, write_bytes
+
+bucket.PART_BYTES = 5 * 2**20  # the least that S3 takes
+content = random.randbytes(11 * 2**20)
+path = location("s3://lab/large/file")
+write_bytes(path, content)
+assert path.read_bytes() == content
+assert path.is_file() and not path.parent.is_file()
+"""
+
+
+def test_a_large_file_is_uploaded_in_parts(storage):
+    storage.python("-c", UPLOAD_IN_PARTS).wait()
+
+
 def test_lost_trial_node_storage_and_driver(lab, storage, head, workers):
     """One after another, in a study that then ends as if nothing had happened."""
     epochs, output = 40, f"{BUCKET}/faults"
@@ -144,7 +167,12 @@ def test_lost_trial_node_storage_and_driver(lab, storage, head, workers):
     def advance():
         """Until every unfinished trial has done another epoch."""
         before = [trial["epoch"] for trial in status(head, output)["trials"]] or [0, 0]
-        until(lambda: [t["epoch"] > at for t, at in zip(running(head, output), before, strict=False)] == [True, True])
+
+        def has_advanced():
+            now = [trial["epoch"] for trial in running(head, output)]
+            return len(now) == 2 and now[0] > before[0] and now[1] > before[1]
+
+        until(has_advanced, pause=0.5)
 
     first = launch(head, output)
     advance()

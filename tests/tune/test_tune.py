@@ -13,6 +13,7 @@ import sys
 import psutil
 import pytest
 
+from tests.cluster.kernel_cache import share_kernels
 from tests.helpers import launch, launch_json, result_rows, status, until, weights, write_study
 from tests.test_launch import SECTIONS
 
@@ -32,7 +33,7 @@ def namespaces(require):
 def traced(tmp_path_factory, store, namespaces):
     """One launch, with the dashboard, a trial that diverges, and a HOME of its own."""
     folder = tmp_path_factory.mktemp("tune")
-    (folder / "home").mkdir()
+    share_kernels(folder / "home")
     experiments = SECTIONS["experiments"] | {"wild": {"grid": {"train.lr": [1e30]}}}
     study = write_study(folder, store, **SECTIONS | {"experiments": experiments, "resources": {"cpu": 1}})
     environment = {k: v for k, v in os.environ.items() if k not in ("HARNESS_CACHE", "XDG_CACHE_HOME")}
