@@ -11,6 +11,7 @@ import io
 import logging
 import os
 import posixpath
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,6 +58,11 @@ def _error_code(error: Exception) -> str:
     """Return S3's name for an error, such as "NoSuchKey", or "" if the server gave none."""
     response = getattr(error, "response", None) or {}
     return response.get("Error", {}).get("Code", "")
+
+
+def _describe(error: Exception) -> str:
+    """Word an error without boto3's count of retries, which knows nothing of ours."""
+    return re.sub(r" \(reached max retries: \d+\)", "", str(error)).rstrip(".")
 
 
 def _is_transient(error: Exception) -> bool:
@@ -217,7 +223,7 @@ class BucketPath:
                 if not _is_transient(error):
                     _client.cache_clear()  # an anonymous one may have missed credentials by a moment
                     raise HarnessError(
-                        f"{self}: {error}. Check that the bucket exists, and this machine's AWS credentials."
+                        f"{self}: {_describe(error)}. Check that the bucket exists, and this machine's AWS credentials."
                     ) from None
 
                 if _error_code(error) in EXPIRED_CODES:
@@ -230,7 +236,7 @@ class BucketPath:
 
                 waited = time.monotonic() - started
                 if waited > (PATIENCE if bucket in _answered else FIRST_PATIENCE):
-                    raise Unreachable(f"{self} cannot be reached: {error}. {remedy}") from None
+                    raise Unreachable(f"{self} cannot be reached: {_describe(error)}. {remedy}") from None
                 if waited > 2 and not warned:
                     warned = True
                     log.warning(f"{SCHEME}{bucket} {problem}. Trying again.")

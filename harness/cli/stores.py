@@ -73,7 +73,9 @@ def show_store(store: Store, as_json: bool) -> None:
 
 
 def _first(rows: Sized) -> str:
-    return f" (the first {LISTED}; --json lists all)" * (len(rows) > LISTED)
+    if len(rows) > LISTED:
+        return f" (the first {LISTED}; --json lists all)"
+    return ""
 
 
 def _balance(store: Store, split: str) -> dict[str, dict[str, int]]:
@@ -92,7 +94,9 @@ def _show_balance(balance: dict[str, dict[str, dict[str, int]]]) -> None:
         (name, "█" * round(20 * counts[name]["train"] / most), *map("{:,}".format, counts[name].values()))
         for name in shown
     ]
-    title = f"Classes in {split}" + " (the rarest and the commonest; --json lists all)" * (len(counts) > LISTED)
+    title = f"Classes in {split}"
+    if len(counts) > LISTED:
+        title += " (the rarest and the commonest; --json lists all)"
     print_table(title, ("Class", "", "Train", "Test"), rows, labels=2)
     for name, sides in balance.items():
         if unseen := [label for label, count in sides.items() if count["test"] and not count["train"]]:

@@ -75,12 +75,13 @@ def _data_notes(benchmark: Benchmark, store: Store, tested: bool) -> Iterator[st
     if standard and counts != standard:
         has_list = any(skipped.kind == "excluded" for skipped in store.manifest.skipped)
         lacks_list = store.manifest.origin.format.startswith("ntu") and not has_list
-        yield (
+        note = (
             f"{benchmark} has {counts[0]:,} training and {counts[1]:,} test clips, where the standard benchmark "
             f"has {standard[0]:,} and {standard[1]:,}."
-            + " The publishers' list of clips with missing skeletons was not applied."
-            * lacks_list
         )
+        if lacks_list:
+            note += " The publishers' list of clips with missing skeletons was not applied."
+        yield note
     if tested and (leaked := store.duplicates_across(benchmark.split)):
         yield (
             f"{benchmark} has {len(leaked):,} test clips with the very coordinates of a training clip, such as "
