@@ -143,6 +143,10 @@ class Layout(Settings):
         is_trunk[self.index(self.centre)] = True
         return np.flatnonzero(is_trunk).tolist()
 
+    def tips(self) -> list[int]:
+        """List the joints at the ends of limbs, which are no joint's parent."""
+        return np.flatnonzero(~self._inward().any(axis=1)).tolist()
+
     def chain(self) -> list[int]:
         """The joints in an order that walks down each limb in turn."""
         parents = self.parents()

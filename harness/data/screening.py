@@ -30,7 +30,7 @@ def screened(reader: Reader, parts: list[Part], skip_bad: bool) -> Iterator[Clip
 def require_sound(skipped: Skipped, skip_bad: bool) -> Skipped:
     if skipped.kind == "damaged" and not skip_bad:
         raise HarnessError(
-            f"{skipped.reason}\nMend or replace it, or leave out what is damaged with --skip-bad "
+            f"{skipped.reason}\nFix or replace it, or leave out what is damaged with --skip-bad "
             "(in a study, `skip_bad: true` beside the dataset's source)."
         )
     return skipped

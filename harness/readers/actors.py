@@ -1,7 +1,6 @@
 """Tells the actors from the bystanders, in a clip that has more people than there are slots."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from harness.readers.base import Points
 from harness.readers.poses import coordinates, mean_of_seen, pose_distances, pose_sizes, seen_joints
@@ -41,11 +40,11 @@ def choose_people(points: Points, slots: int, planar: bool) -> list[int]:
     return sorted(actors + partners[: slots - len(actors)])
 
 
-def _presence(points: Points, planar: bool) -> NDArray[np.float64]:
+def _presence(points: Points, planar: bool) -> Points:
     """Count the joints seen of each person, in 2D weighted by their confidence."""
     if planar:
         return np.nansum(points[..., 2], axis=(1, 2))
-    return seen_joints(points).sum(axis=(1, 2))
+    return seen_joints(points).sum(axis=(1, 2), dtype=np.float32)
 
 
 def _motion(track: Points, size: float) -> float:

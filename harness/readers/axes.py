@@ -7,22 +7,27 @@ from numpy.typing import NDArray
 
 from harness.errors import Damaged
 from harness.readers.base import Points
-from harness.readers.poses import mean_of_seen
+from harness.readers.poses import mean_of_seen, pose_distances, pose_sizes, seen_joints
 
 SHAPES = "(frames, joints, channels) or (people, frames, joints, channels), with 2, 3 or 4 channels"
 SMALL_GROUP = 4  # people; a longer first axis could be something else
 SAMPLE = 256  # entries of each axis that are looked at
+SAME_PLACE = 0.15  # of a pose's size
 CLEARLY = 0.5  # one measure is clearly less than another below this ratio
 
 
 def as_people(array: NDArray[Any], where: object) -> NDArray[Any]:
-    """Return the array as (people, frames, joints, channels), refusing one whose frames come before its people."""
+    """Return the array as (people, frames, joints, channels), refusing one whose first axis is clearly not people."""
     if array.ndim not in (3, 4) or array.shape[-1] not in (2, 3, 4) or array.dtype.kind not in "fiu":
         raise Damaged(where, f"it is {array.dtype} of shape {array.shape}. Expected numbers of shape {SHAPES}")
     if array.ndim == 3:
         return np.asarray(array[None])
     if _frames_come_before_people(array):
         raise Damaged(where, f"it has the shape {array.shape}, with frames before people. Swap its first two axes")
+    if len(array) > SMALL_GROUP and _people_coincide(array):
+        raise Damaged(
+            where, f"it has the shape {array.shape}, with all its people in one place. Give each clip on its own"
+        )
     return np.asarray(array)
 
 
@@ -32,6 +37,17 @@ def _frames_come_before_people(array: NDArray[Any]) -> bool:
         return True
     # From frame to frame a pose changes less than from person to person.
     return first > second > 1 and _roughness(array, axis=0, order=1) < CLEARLY * _roughness(array, axis=1, order=1)
+
+
+def _people_coincide(array: NDArray[Any]) -> bool:
+    """Whether most of the people stand where another does, as in a batch of clips from one camera."""
+    poses = mean_of_seen(_sample(array), axis=1)
+    poses = poses[seen_joints(poses).any(axis=1)]
+    if len(poses) <= SMALL_GROUP:
+        return False
+    distances = pose_distances(poses[:, None], poses)
+    np.fill_diagonal(distances, np.inf)
+    return bool(np.mean(distances.min(axis=1) < SAME_PLACE * pose_sizes(poses)) > 0.75)
 
 
 def joints_come_before_frames(array: NDArray[Any]) -> bool:

@@ -54,7 +54,7 @@ def understand(path: Path, line: int, delimiter: str, names: list[str]) -> Heade
     texts = _text_columns(names)
     used = set(texts.values())
     used.update(column for columns in joints.values() for column in columns.values())
-    unknown = []
+    unknown: list[int] = []
     others = {column: name for column, name in enumerate(names) if column not in used}
     for joint, by_word in _columns_named_after(list(joints), others).items():
         if word := next((word for word in CONFIDENCES if word in by_word), None):
@@ -100,10 +100,12 @@ def _columns_named_after(joints: list[str], names: dict[int, str]) -> dict[str, 
         words = _words(name)
         # The longest name of a joint wins: left_eye_inner_score is not the left eye's.
         for length in range(len(words) - 1, 0, -1):
-            if joint := spellings.get("".join(words[:length])):
-                rest = words[length:]
-            elif joint := spellings.get("".join(words[-length:])):
-                rest = words[:-length]
+            start = "".join(words[:length])
+            end = "".join(words[-length:])
+            if start in spellings:
+                joint, rest = spellings[start], words[length:]
+            elif end in spellings:
+                joint, rest = spellings[end], words[:-length]
             else:
                 continue
             found.setdefault(joint, {})["_".join(rest)] = column

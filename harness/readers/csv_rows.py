@@ -45,7 +45,7 @@ class Rows:
             if (unnamed := filled & columns[name].is_empty).any():
                 raise Damaged(path, f"its {name} is empty", block.lines[unnamed][0])
         # A row without joints still counts as a frame, if it says where it belongs.
-        placing = [name for name in ("clip", "frame") if name in columns] or list({"person"} & columns.keys())
+        placing = columns.keys() & {"clip", "frame"} or columns.keys() & {"person"}
         used = filled
         if placing:
             used = filled | np.logical_and.reduce([~columns[name].is_empty for name in placing])

@@ -40,7 +40,7 @@ class _Track:
         if np.abs(step).max() > REACH * pose_sizes(self.pose):  # a jump says nothing of the next step
             self.velocity = np.zeros_like(step)
         else:
-            self.velocity = self.velocity + SMOOTHING * (step / max(frame - self.frame, 1) - self.velocity)
+            self.velocity += SMOOTHING * (step / max(frame - self.frame, 1) - self.velocity)
         self.pose = np.where(np.isnan(pose), self.pose + step, pose)
         self.frame = frame
 
@@ -48,8 +48,9 @@ class _Track:
 class Matcher:
     """Gives each pose the slot of the person who was expected there."""
 
-    def __init__(self, planar: bool) -> None:
+    def __init__(self, planar: bool, slots: int) -> None:
         self._planar = planar
+        self._slots = slots  # at most
         self._tracks: list[_Track] = []
 
     def place(self, frame: int, poses: Points) -> dict[int, Points]:
@@ -77,11 +78,10 @@ class Matcher:
         """List the pairs of a pose and a slot that could be one person, the most alike first."""
         if not self._tracks or not len(poses):
             return []
-        unseen_for = np.array([frame - track.frame - 1 for track in self._tracks])
-        recent = np.flatnonzero(unseen_for < PATIENCE)
-        if len(poses) == 1 and len(self._tracks) == 1:  # with nobody to mistake them for, a jump is the same person
+        if len(poses) == 1 and len(self._tracks) == 1:
             return [(0, 0)]
 
+        unseen_for = np.array([frame - track.frame - 1 for track in self._tracks])
         expected = np.stack([track.expected(frame) for track in self._tracks])
         sizes = np.maximum(pose_sizes(poses)[:, None], pose_sizes(expected))
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -90,7 +90,8 @@ class Matcher:
         # A sum over the joints, so that a whole body outbids a fragment of it that happens to fit better.
         likeness = np.nansum(1 / (1 + np.square(gaps / CLOSE)), axis=-1)
         pairs = [(index, slot) for index, slot in np.argwhere(mean_of_seen(gaps, axis=-1) <= reach).tolist()]
-        if not pairs and len(poses) == 1 and len(recent) == 1:
+        recent = np.flatnonzero(unseen_for < PATIENCE)
+        if not pairs and len(poses) == 1 and len(recent) == 1:  # with nobody to mistake them for, they have jumped
             return [(0, int(recent[0]))]
         return sorted(pairs, key=lambda pair: -likeness[pair])
 
@@ -99,16 +100,18 @@ class Matcher:
         track = _Track.starting(frame, pose)
         if self._tracks:
             oldest = int(np.argmin([one.frame for one in self._tracks]))
-            if frame - self._tracks[oldest].frame > PATIENCE or len(self._tracks) == MAX_PEOPLE:
+            if frame - self._tracks[oldest].frame > PATIENCE or len(self._tracks) == self._slots:
                 self._tracks[oldest] = track
                 return oldest
         self._tracks.append(track)
         return len(self._tracks) - 1
 
 
-def matched(frames: Iterable[tuple[int, Points]], joints: int, planar: bool) -> Iterator[Piece]:
+def matched(
+    frames: Iterable[tuple[int, Points]], joints: int, planar: bool, slots: int = MAX_PEOPLE
+) -> Iterator[Piece]:
     """Turn each frame's number and poses, in order of time, into pieces in which people keep their slots."""
-    matcher = Matcher(planar)
+    matcher = Matcher(planar, slots)
     for batch in itertools.batched(frames, PIECE):
         placed = [matcher.place(number, poses[seen_joints(poses).any(axis=1)]) for number, poses in batch]
         people = 1 + max(max(by_slot, default=0) for by_slot in placed)
@@ -130,11 +133,17 @@ def in_steady_slots(read: Callable[[], Iterable[Piece]], joints: int, planar: bo
 
     This is for files whose slots may be either tracks or ranks. `read` is called twice, as a recording may be long.
     """
-    if not any(_people_change_places(coordinates(piece.points, planar)) for piece in read()):
-        yield from read()
-        return
-    frames = ((int(number), piece.points[:, at]) for piece in read() for at, number in enumerate(piece.frames))
-    yield from matched(frames, joints, planar)
+    for piece in read():
+        if _people_change_places(coordinates(piece.points, planar)):
+            yield from matched(_frames(read()), joints, planar, slots=len(piece.points))
+            return
+    yield from read()
+
+
+def _frames(pieces: Iterable[Piece]) -> Iterator[tuple[int, Points]]:
+    for piece in pieces:
+        for at, number in enumerate(piece.frames.tolist()):
+            yield number, piece.points[:, at]
 
 
 def _people_change_places(positions: Points) -> bool:

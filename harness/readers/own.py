@@ -19,6 +19,7 @@ from harness.skeleton import MAX_JOINTS, Layout, plain_name
 
 MAX_PEOPLE = 100  # in one clip
 MAX_VALUE = 1e7  # pixels, millimetres and metres all stay far below
+INVISIBLE = re.compile(r"[\x00\u200b\ufeff]|\x1b\[[0-9;]*m")  # NUL, zero-width spaces and terminal colours
 SIDES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -110,8 +111,9 @@ def spread_sample[T](items: Sequence[T], count: int) -> Sequence[T]:
 
 
 def plain_text(text: str) -> str:
-    """One spelling for accents, which macOS and Windows store differently, and no stray spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """Give accents one spelling, since macOS and Windows store them differently, and drop what cannot be seen."""
+    visible = INVISIBLE.sub("", text)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def natural(text: str) -> list[str | tuple[int, str]]:

@@ -34,18 +34,25 @@ def _real_zeros(zero: NDArray[np.bool_], others: Points, layout: Layout | None) 
     seen = seen_joints(others)
 
     # Data is centred either in every frame, or once, on the first.
-    always = zero.any(axis=0) & ~seen.any(axis=0)
-    if always.any() and _surrounds_the_origin(others[affected]):
-        joints = np.flatnonzero(always)
-        if len(joints) > 1 and layout:  # one is the centre, and the others were never seen
-            joints = np.intersect1d(joints, layout.trunk())
-        real[:, joints] = True
+    centres = _possible_centres(np.flatnonzero(zero.any(axis=0) & ~seen.any(axis=0)).tolist(), layout)
+    if centres and _surrounds_the_origin(others[affected]):
+        real[:, centres] = True
     elif zero[0].any() and _surrounds_the_origin(others[:1]):
         for joint in np.flatnonzero(zero[0]):
             next_seen = seen[:, joint].argmax()
             if np.linalg.norm(others[next_seen, joint]) < FIRST_STEP * pose_sizes(others[0]):
                 real[:next_seen, joint] = True
     return real
+
+
+def _possible_centres(always_zero: list[int], layout: Layout | None) -> list[int]:
+    """Of the joints that are zeros in every frame, drop those that were more likely never seen."""
+    if not layout or not always_zero:
+        return always_zero
+    centres = set(always_zero) & set(layout.trunk())
+    if not centres and len(always_zero) == 1:
+        centres = set(always_zero) - set(layout.tips())
+    return sorted(centres)
 
 
 def _surrounds_the_origin(poses: Points) -> bool:

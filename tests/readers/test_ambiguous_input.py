@@ -40,10 +40,11 @@ def test_centred_poses_keep_their_centre_and_lose_an_unseen_joint(frames):
     assert missing_joints(points) == [[LEFT_FOOT] if frame in frames else [] for frame in range(3)]
 
 
-def test_a_clip_that_is_centred_on_its_first_frame_keeps_that_joint():
+@pytest.mark.parametrize("frames", [[0], [0, 1, 2]])
+def test_a_clip_that_is_centred_on_its_first_frame_keeps_that_joint(frames):
     points = WAVE[:, :3] - WAVE[0, 0, TORSO]
-    points[0, 0, LEFT_FOOT] = 0
-    assert missing_joints(points) == [[LEFT_FOOT], [], []]
+    points[0, frames, LEFT_FOOT] = 0
+    assert missing_joints(points) == [[LEFT_FOOT] if frame in frames else [] for frame in range(3)]
 
 
 def scored_table(spelling):
@@ -148,7 +149,8 @@ def test_as_many_frames_as_joints_are_not_swapped(tmp_path):
         (HANDSHAKE[:, :6].swapaxes(0, 1), "frames before people"),
         (HANDSHAKE[..., :2].swapaxes(0, 3), "swap its first and last axes"),
         (np.concatenate([WAVE, 0 * WAVE])[..., :2].swapaxes(0, 3), "swap its first and last axes"),
-        (np.tile(WAVE, (8, 1, 1, 1)), "If its first axis is clips"),
+        (WAVE + 0.05 * np.arange(8)[:, None, None, None], "all its people in one place"),
+        (WAVE + np.arange(8)[:, None, None, None], "If its first axis is clips"),
     ],
 )
 def test_a_first_axis_that_is_not_people_is_refused(array, message, tmp_path):

@@ -39,6 +39,7 @@ def test_a_clean_file_gives_its_clips(clean):
 
 
 HABITS = {
+    "zero-width spaces": lambda t, _: [t[0], [*t[1][:3], t[1][3] + "\u200b", *t[1][4:]], *t[2:]],
     "upper case": lambda t, _: [[name.upper() for name in t[0]], *t[1:]],
     "spaces in names": lambda t, _: [[name.replace("_", " ") for name in t[0]], *t[1:]],
     "unsorted": lambda t, r: [t[0], *r.sample(t[1:], len(t) - 1)],

@@ -60,7 +60,7 @@ def test_zeros_are_a_missing_joint_unless_the_pose_is_centred_there(tmp_path):
         (lambda points: points[:, :, :14], "clip3.npy: it has 14 joints"),
         (lambda points: points.astype(object), "clip3.npy: .* Python objects"),
         (lambda points: points.ravel(), "clip3.npy: it is float32 of shape"),
-        (lambda points: np.tile(points, (51, 1, 1, 1)), "102 people, and the limit is 100"),
+        (lambda points: np.concatenate([points + 3 * step for step in range(51)]), "102 people, and the limit is 100"),
         (lambda points: points[:1, :1].repeat(tidying.MAX_FRAMES + 1, axis=1), "longer than the 100,000 frames"),
     ],
 )

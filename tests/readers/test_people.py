@@ -81,6 +81,12 @@ def test_a_rank_moves_up_when_someone_leaves(tmp_path):
     np.testing.assert_equal(only_clip(stored("csv", write_csv(tmp_path / "poses.csv", [header, *rows]))), points)
 
 
+def test_matching_makes_no_more_slots_than_the_file_has(tmp_path):
+    points = shuffled(acted("shake hands"))
+    points[:, 10:] += 5  # a cut to another scene
+    assert only_clip(stored("npy", write_npy(tmp_path / "raw", {"a": points}), layout="sbu")).shape == points.shape
+
+
 def passing_twins():
     """Two people of one shape, who pass through the same place at a fifth of their height in each frame."""
     steps = np.arange(-10.5, 11)[:, None, None] * (0.3, 0, 0)

@@ -19,7 +19,8 @@ def poses_with(folder, clips=CLIPS, **columns):
 
 
 @pytest.mark.parametrize(
-    "spellings", [["0", "00", "0.0", "0,00"], ["S01", "s1", "s_01", "S 1", "s-001"], ["Ann Lee", "ann_lee"]]
+    "spellings",
+    [["0", "00", "0.0", "0,00"], ["S01", "s1", "s_01", "S 1", "s-001", "\uff33\uff11"], ["Ann Lee", "ann_lee"]],
 )
 def test_spellings_of_one_subject(spellings):
     assert set(unify_subjects(spellings)) == {spellings[0]}
