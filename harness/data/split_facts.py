@@ -72,7 +72,8 @@ def _people(store: Store, subjects: list[str | None]) -> set[str]:
 
 
 def _method(store: Store, split: str) -> Method:
-    if READERS[store.manifest.origin.format].is_benchmark:
+    reader = READERS.get(store.manifest.origin.format)  # the store may come from someone's own reader
+    if reader and reader.is_benchmark:
         return "benchmark"
     if split in store.manifest.split_methods:
         return store.manifest.split_methods[split]
