@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from numba.core import caching
 
 from harness import ops
+from harness.ops import compilation
+from harness.ops.backends import backend_for
 from harness.ops.cpu.columns import blend, moments
 from harness.ops.cpu.memory import Arena, empty
-from harness.ops.cpu.simd import splat, store
-from harness.ops import compilation
 from harness.ops.cpu.runtime import kernel
-from harness.ops.backends import backend_for
+from harness.ops.cpu.simd import splat, store
 
 pytestmark = pytest.mark.skipif(backend_for(torch.zeros(1)) != "numba", reason="the kernels need AVX2")
 
