@@ -142,6 +142,14 @@ def test_finding_no_hard_class_is_an_outcome(tmp_path, store):
     assert "Selected on the test split" in report
 
 
+def test_a_serial_launch_obeys_omp_num_threads(tmp_path, store, monkeypatch):
+    monkeypatch.setattr("harness.sites.usable_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    launch_json(write_study(tmp_path, store), "resources.gpu=0")
+    [record] = tmp_path.glob("out/trials/*/trial.json")
+    assert json.loads(record.read_text())["environment"]["device"].endswith("× 1")
+
+
 def test_a_diverged_trial_fails_alone(tmp_path, store):
     study = write_study(tmp_path, store, experiments={"lr": {"grid": {"train.lr": [1e30, 0.01]}}})
     result = launch(study, "train.epochs=2")

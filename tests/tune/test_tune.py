@@ -14,13 +14,32 @@ import psutil
 import pytest
 
 from tests.cluster.kernel_cache import share_kernels
-from tests.helpers import launch, launch_json, result_rows, status, until, weights, write_study
+from tests.helpers import OWN_NETWORK, launch, launch_json, result_rows, status, until, weights, write_study
 from tests.test_launch import SECTIONS
 
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "--"]
 TRACED = ["strace", "--follow-forks", "--seccomp-bpf", "--trace=bind,connect,sendto,sendmsg,sendmmsg", "-s0"]
 LAUNCH = [sys.executable, "-m", "harness.launch"]
 ADDRESS = re.compile(r'(\w+)\(.*?(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"')
+LAUNCH_ON_TWO_GPUS = """
+from harness import launch
+from harness.gpu import devices
+
+devices.survey = lambda: [devices.Gpu("0", ""), devices.Gpu("1", "")]
+launch.app()
+"""
+FIRST_GPU_IS_FULL = """
+import os
+from harness.errors import GpuUnavailable
+
+class Picky(Net):
+    def __init__(self, settings, task):
+        super().__init__(settings, task)
+        if os.environ.get("CUDA_VISIBLE_DEVICES") == "0":
+            with open(settings.options["log"], "a") as log:
+                print("refused", file=log)
+            raise GpuUnavailable("GPU 0 is full.")
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -108,6 +127,25 @@ def test_a_search_through_tune_stops_candidates_and_tests_only_its_winner(tmp_pa
     assert {loss["status"] for loss in ledger["losses"].values()} == {"stopped"}
     assert [path.name for path in tmp_path.glob("out/trials/*")] == [result["trial"]]
     assert list(tmp_path.glob("out/searches/*/unfinished/*")) == []
+
+
+def test_a_full_gpu_fails_no_trial_and_is_not_offered_to_each_in_turn(tmp_path, store):
+    """The GPU fills up after the launch has started. Ray schedules two pretended GPUs, and trials use the CPU."""
+    (tmp_path / "picky.py").write_text(OWN_NETWORK + FIRST_GPU_IS_FULL)
+    refusals = tmp_path / "refusals"
+    experiments = {"seeds": {"grid": {"train.seed": [0, 1, 2, 3, 4]}}}
+    study = write_study(tmp_path, store, experiments=experiments, resources={"cpu": 1, "gpu": 1})
+    overrides = ["model.name=picky:Picky", f"model.options.log={refusals}"]
+    command = [*ISOLATED, sys.executable, "-c", LAUNCH_ON_TWO_GPUS, study, *overrides, "--json"]
+    environment = os.environ | {"HARNESS_FAKE_GPUS": "1"}
+    environment.pop("CUDA_VISIBLE_DEVICES", None)
+
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
+
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["trained"] == 5
+    assert "GPU 0 is full." in done.stderr
+    assert 1 <= len(refusals.read_text().splitlines()) <= 2
 
 
 @contextlib.contextmanager
