@@ -1,7 +1,8 @@
 """CUDA graphs: a step's hundreds of small kernels are recorded once and then launched as one.
 
 A graph fits one shape. Batches differ mainly in how many bodies they hold, which takes a handful of values, so each
-count gets its own graph. All graphs share their memory, since only one runs at a time.
+count gets its own graph. All graphs share their memory, since only one runs at a time. A graph can reuse the blocks
+of a larger one but not those of a smaller one, so the largest must be recorded first.
 """
 
 import gc
@@ -31,6 +32,7 @@ class Graphs:
         self.stream = torch.cuda.Stream()
         self.pool = torch.cuda.graph_pool_handle()
         self.recordings: dict[Hashable, Recording] = {}
+        self.most_bodies: dict[str, int] = {}  # in any batch so far, by the function's name
 
     def run(self, name: str, function: Callable[..., Any], *inputs: Tensor) -> Any:
         """Call the function, by replaying it if that name has been run on these shapes before."""
@@ -50,7 +52,18 @@ class Graphs:
 
     def run_on_batch(self, name: str, function: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         """`run` for a function of a batch. The result is the caller's own."""
+        bodies = len(batch.present)
+        if bodies > self.most_bodies.setdefault(name, bodies):
+            self.most_bodies[name] = bodies
+            self._start_over()
         return self.run(name, lambda *tensors: function(Batch(*tensors)), *batch).clone()
+
+    def _start_over(self) -> None:
+        """Free all graphs and their memory. A batch that is the fullest so far comes only a few times in a training."""
+        torch.cuda.synchronize()
+        self.recordings.clear()
+        self.pool = torch.cuda.graph_pool_handle()
+        torch.cuda.empty_cache()
 
     def _record(self, name: str, function: Callable[..., Any], inputs: tuple[Tensor, ...]) -> None:
         """Recording executes nothing, so no batch counts twice."""
