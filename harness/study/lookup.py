@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -42,7 +43,7 @@ def find_outline(given: Location, overrides: Sequence[str] = ()) -> tuple[Locati
     """
     if is_study_file(given) or (isinstance(given, Path) and given.is_file()):
         study = load_study(given, overrides)
-        return study.output, _own_outline(study, " ".join([str(given), *overrides]))
+        return study.output, _own_outline(study, shlex.join([str(given), *overrides]))
     if overrides:
         raise HarnessError(f"Overrides apply to a study file, and {given} is none.")
     outline = read_outline(given)
@@ -81,7 +82,8 @@ def _is_id(name: str) -> bool:
     return re.fullmatch(f"[0-9a-f]{{{ID_LENGTH}}}", name) is not None
 
 
-def _own_outline(study: Study, name: str) -> Outline:
+def _own_outline(study: Study, typed: str) -> Outline:
+    """Find a study's outline, or say what to type instead of `typed`, which is its file and its overrides."""
     own = read_outline(study.output / study_folder(study))
     if own:
         return own
@@ -89,11 +91,18 @@ def _own_outline(study: Study, name: str) -> Outline:
     for outline in others.values():
         if study_settings(outline.study) == study_settings(study):
             return outline
-    lines = [f"{name} has no results in {study.output}. Launch it first; what has finished is not trained again."]
+
+    lines = [f"{typed} has no results in {study.output}."]
     if others:
-        lines.append("Other studies were launched there. To use one of them, name its folder:")
-    for folder, outline in list(others.items())[:MOST_LISTED]:
-        lines.append(f"  {folder}  ({outline.launched}, with {_differences(outline.study, study)})")
+        lines.append(f"Other settings were launched there. To use their results, replace {typed} with one of these:")
+    else:
+        lines.append(f"If you launched it with output=FOLDER, replace {typed} with that folder.")
+    latest_first = sorted(others.items(), key=lambda entry: entry[1].launched, reverse=True)
+    for folder, outline in latest_first[:MOST_LISTED]:
+        differences = _differences(outline.study, study)
+        lines.append(f"  {shlex.quote(str(folder))}  ({outline.launched}, with {differences})")
+    lines.append("To train it as it stands, keeping whatever has finished:")
+    lines.append(f"  python -m harness.launch {typed}")
     raise HarnessError("\n".join(lines))
 
 
@@ -111,7 +120,7 @@ def _outlines_in(output: Location) -> dict[Location, Outline]:
 
 
 def _differences(launched: Study, wanted: Study) -> str:
-    """The overrides that would make the wanted study the launched one."""
+    """List the overrides that would make the wanted study the launched one."""
     theirs = _by_dotted_key(study_settings(launched))
     ours = _by_dotted_key(study_settings(wanted))
     overrides = []

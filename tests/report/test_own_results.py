@@ -64,6 +64,14 @@ def test_a_study_that_was_not_launched_is_told_what_was(study, tmp_path):
         study_models(extension)
     assert str(folder) in str(refusal.value)
     assert "with train.epochs=1)" in str(refusal.value)
+    assert str(refusal.value).endswith(f"python -m harness.launch {extension}")
+
+
+def test_a_study_that_was_launched_elsewhere_is_told_to_name_that_folder(study, tmp_path):
+    (tmp_path / "out").rename(tmp_path / "elsewhere")
+    with pytest.raises(HarnessError, match=r"output=FOLDER, replace .*study\.yaml with that folder"):
+        study_models(study)
+    assert len(study_models(tmp_path / "elsewhere")) == 2
 
 
 def test_settings_that_change_no_result_make_no_other_study(study):
