@@ -1,5 +1,7 @@
 """Validation clips, taken from a split's training side. Nothing here sees a test clip."""
 
+import json
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,7 @@ from harness.errors import HarnessError
 SHARE = 0.1
 ENOUGH_PER_CLASS = 20  # with fewer, one clip is more than the 5% that the hard-class rule looks for
 FEWEST_FOLDS = 3
+MOST_LISTED = 10
 
 
 def held_out_rows(store: Store, split: str, runs: int) -> list[tuple[int, ...]]:
@@ -35,14 +38,27 @@ def held_out_by(store: Store, split: str, runs: int) -> str:
         if len(set(names) - {None}) < max(runs, FEWEST_FOLDS):
             continue
         if None in names:
-            clip = store.column("id")[store.rows(split, "train")[names.index(None)]]
-            raise HarnessError(
-                f"This study holds out whole {column}s for validation, but in {store.folder} the {column} is not known "
-                f"for {names.count(None):,} of the training clips, such as {clip}. One person could end up in both "
-                f"training and validation. Name each clip's {column}, or leave those clips out with `exclude`."
-            )
+            raise HarnessError(_explain_unknown(store, split, column))
         return column
     return "clip"
+
+
+def _explain_unknown(store: Store, split: str, column: str) -> str:
+    """Say which training clips lack their subject or recording, and how to go on."""
+    ids = store.column("id")[store.rows(split, "train")]
+    names = _group_names(store, split, column)
+    unknown = [id for id, name in zip(ids, names, strict=True) if name is None]
+    origin = store.manifest.origin
+    dataset = json.dumps({"format": origin.format, "source": origin.location}, ensure_ascii=False)
+    return (
+        f"This study holds out whole {column}s for validation, but in {store.folder} the {column} is not known "
+        f"for {len(unknown):,} of the training clips, such as {', '.join(unknown[:MOST_LISTED])}. "
+        "One person could end up in both training and validation. Do one of these:\n"
+        f"- Name each clip's {column} in the raw files, or list those clips in a file that `exclude` names. "
+        f"The study's dataset must then give the raw files, and not only a `store`: {dataset}\n"
+        "- Train on the store as it is, with nothing held out: remove `search`, `fit_weights` and `evaluate_on` "
+        "from the study, and let `hard_classes` be null or a list of names."
+    )
 
 
 def _group_names(store: Store, split: str, column: str) -> list[str | None]:

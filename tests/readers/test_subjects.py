@@ -1,11 +1,15 @@
 """No person is on both sides of a split that the harness makes, and a store says how its split was made."""
 
+import json
+import re
+
 import pytest
 
 from harness.data.split_facts import split_facts
 from harness.data.subjects import unify_subjects
 from harness.errors import HarnessError
 from harness.study.holdout import held_out_by, held_out_rows
+from tests.helpers import TINY, launch, launch_json, write_study
 from tests.own_files import csv_table, made_up_clips, stored, write_csv
 
 CLIPS = made_up_clips(12, people=1)
@@ -55,6 +59,21 @@ def test_validation_is_refused_where_a_subject_is_blank(tmp_path):
     assert split_facts(store, "default").clips_without_subject == 1
     with pytest.raises(HarnessError, match="not known for 1 of the training clips, such as clip0"):
         held_out_rows(store, "default", runs=3)
+
+
+def test_the_ways_out_of_a_blank_subject_work(tmp_path):
+    source = poses_with(tmp_path, subject=["", *"aabbbcccddd"], split=["train"] * 9 + ["test"] * 3)
+    recipe = TINY | {"data": TINY["data"] | {"split": "default"}}
+    study = write_study(tmp_path, stored("csv", source), recipe=recipe, evaluate_on="validation")
+    message = launch(study, "--dry-run").stderr
+    assert "remove `search`, `fit_weights` and `evaluate_on`" in message
+    assert launch(study, "--dry-run", "evaluate_on=null").exit_code == 0
+
+    [advised] = re.findall(r"\{.*\}", message)
+    (tmp_path / "blank.txt").write_text("clip0\n")
+    dataset = json.loads(advised) | {"exclude": str(tmp_path / "blank.txt")}
+    study = write_study(tmp_path, datasets={"toy": dataset}, recipe=recipe, evaluate_on="validation")
+    assert launch_json(study)["results"]
 
 
 def test_validation_keeps_spellings_of_one_subject_together(tmp_path):
