@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from harness import ops
 from harness.errors import HarnessError
 from harness.files import Location, atomic, require_replaceable
 from harness.inference.recogniser import Recogniser
@@ -92,7 +93,8 @@ def _difference(model: Recogniser, path: Path) -> float:
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     [found] = session.run(None, {"points": points})
-    expected = model.probabilities([model.clip(clip) for clip in points])
+    with ops.plain_torch():  # compiling the kernels would take longer than all the rest
+        expected = model.probabilities([model.clip(clip) for clip in points])
     # A confident model hides a wrong graph in probabilities of 0 and 1, though not in their logarithms.
     if not np.allclose(_logarithm(found), _logarithm(expected), rtol=0.02, atol=0.02):
         return np.inf
