@@ -22,6 +22,7 @@ class PoseStatistics(BaseModel):
     mismatch: float = 0  # between a clip's proportions and `bone_lengths`, at the high end of the range
     lying: float = 0  # the share of poses that are lying or upside down
     upside_down: float = 0  # the share of poses
+    travel: float = 0  # how far anyone moves through a clip, in sizes of a pose, at the high end of the range
 
 
 class Task(BaseModel):

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from harness.data.store import FILE, Store
 from harness.errors import DiskFull, HarnessError
@@ -53,6 +54,15 @@ class Decoded(Store):
             os.utime(folder)  # the time of its last use
             with FileLock(cache_folder() / LOCK, blocking=False):
                 _remove_stale()
+
+    def clips(self, rows: NDArray[np.int64]) -> Iterator[Points]:
+        """Yield the clips (bodies, frames, joints, channels) of the given rows, from the mapping."""
+        bodies = self.column("bodies").astype(np.int64)
+        frames = self.column("frames")
+        ends = np.cumsum(bodies * frames)
+        starts = ends - bodies * frames
+        for row in rows:
+            yield self.poses[starts[row] : ends[row]].reshape(bodies[row], frames[row], *self.poses.shape[1:])
 
 
 @contextmanager

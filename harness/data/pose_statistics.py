@@ -13,7 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.readers.actors import travel
 from harness.readers.base import Points
+from harness.readers.poses import seen_joints
 from harness.task import PoseStatistics, Task
 
 SAMPLED_CLIPS = 500
@@ -94,9 +96,17 @@ def training_statistics(
 ) -> PoseStatistics | None:
     """Describe a sample of the training clips, or return None if they have no bone to measure.
 
-    `read` gives the coordinates of some of the store's `rows`, in ascending order.
+    `read` gives the clips (people, frames, V, C) of some of the store's `rows`, in ascending order.
     """
-    points = _sample(rows, read)
+    chosen = np.sort(np.random.default_rng(0).permutation(rows)[:SAMPLED_CLIPS])
+    samples = []
+    travels = []
+    for clip in read(chosen):
+        samples.append(_some_poses(clip))
+        people = clip[seen_joints(clip).any(axis=(1, 2))]
+        travels.append(max(travel(person, task.planar) for person in people))
+
+    points = padded(samples, people=1)
     bones, seen = _bones(points, task)
     lengths = torch.where(seen.any(dim=1), _mean_lengths(bones, seen), torch.nan)
     bone_lengths = lengths.nanmedian(dim=0).values.nan_to_num()
@@ -127,19 +137,16 @@ def training_statistics(
         "mismatch": _usual_range(measures.mismatch)[1],
         "lying": measures.lying.nanmean().item(),
         "upside_down": measures.upside_down.nanmean().item(),
+        "travel": _usual_range(torch.tensor(travels, dtype=torch.float32))[1],
     }
     return statistics.model_copy(update=spread)
 
 
-def _sample(rows: NDArray[np.int64], read: Callable[[NDArray[np.int64]], Iterable[Points]]) -> Tensor:
-    """Draw some clips and some poses of each, always the same ones. Returns (N, 1, poses, V, C)."""
-    chosen = np.sort(np.random.default_rng(0).permutation(rows)[:SAMPLED_CLIPS])
-    clips = []
-    for clip in read(chosen):
-        poses = clip.reshape(-1, *clip.shape[-2:])
-        step = math.ceil(len(poses) / SAMPLED_POSES)
-        clips.append(poses[None, ::step])
-    return padded(clips, people=1)
+def _some_poses(clip: Points) -> Points:
+    """Take evenly spaced poses of all the people in a clip. Returns (1, poses, V, C)."""
+    poses = clip.reshape(-1, *clip.shape[-2:])
+    step = math.ceil(len(poses) / SAMPLED_POSES)
+    return poses[None, ::step]
 
 
 def _bones(points: Tensor, task: Task) -> tuple[Tensor, Tensor]:

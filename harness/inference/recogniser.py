@@ -22,12 +22,13 @@ from harness.features.probe import require_same_outputs
 from harness.files import Location, location
 from harness.gpu.verdicts import kernels_are_proved
 from harness.inference import windows
-from harness.inference.checks import NO_SKELETON, OVERRIDE, Checks, Fault, Verdict
+from harness.inference.checks import MARGIN, NO_SKELETON, OVERRIDE, Checks, Fault, Verdict
 from harness.layouts import describe_count
 from harness.machine import keep_freed_memory
 from harness.models import saved
 from harness.models.precision import autocast, choose_dtype
 from harness.readers import reader_for
+from harness.readers.actors import without_passers_by
 from harness.readers.axes import as_people
 from harness.readers.base import Options, Piece, Points, Recording
 from harness.readers.detection import detect_format
@@ -39,6 +40,7 @@ from harness.study.lookup import is_study, study_models
 from harness.task import Task
 
 BATCH = 16
+LEAST_PASSING = 0.5  # in sizes of a pose. Someone who travels less is never a passer-by.
 
 Source = str | os.PathLike[str]
 
@@ -117,6 +119,10 @@ def _shared_task(models: Sequence[saved.SavedModel]) -> Task:
     if any(task != tasks[0] for task in tasks):
         raise HarnessError("The models to be fused are for different data.")
     return next((model.task for model in models if model.task.poses), tasks[0])
+
+
+def _count_people(points: Points) -> int:
+    return int(seen_joints(points).any(axis=(1, 2)).sum())
 
 
 class Recogniser:
@@ -208,18 +214,25 @@ class Recogniser:
         return reader_for(format or detect_format(path)).recordings(path, options)
 
     def clip(self, points: Points) -> Points:
-        """Tidy a clip as it would stand in the store that the model was trained on."""
+        """Tidy a clip as it would stand in the store that the model was trained on.
+
+        Of too many people, the first to go are those who travel much further than anyone in training did.
+        """
+        trained = self.task.poses
+        if trained is not None and _count_people(points) > self.task.bodies:
+            furthest = max(LEAST_PASSING, MARGIN * trained.travel)
+            points = without_passers_by(points, furthest, self.task.planar)
         return tidied(points, self.task.bodies, self.task.planar)
 
     def _tidy_each(self, clips: Iterable[tuple[Place, Points]], name: str) -> Iterator[tuple[Place, Points]]:
         """Tidy the clips of one input, and say once if people are left out."""
         has_said = False
         for place, points in clips:
-            people = seen_joints(points).any(axis=(1, 2)).sum()
+            people = _count_people(points)
             if people > self.task.bodies and not has_said:
                 log.warning(
                     f"{name} shows {people} people, and the model takes {self.task.bodies}. "
-                    "Those who move most are used."
+                    "Those who move their limbs most are used."
                 )
                 has_said = True
             yield place, self.clip(points)

@@ -40,6 +40,27 @@ def choose_people(points: Points, slots: int, planar: bool) -> list[int]:
     return sorted(actors + partners[: slots - len(actors)])
 
 
+def without_passers_by(points: Points, furthest: float, planar: bool) -> Points:
+    """Leave out the people (people, frames, joints, 3) whose `travel` is over `furthest`, unless everybody's is."""
+    people = points[seen_joints(points).any(axis=(1, 2))]
+    stays = np.array([travel(person, planar) <= furthest for person in people])
+    return people[stays] if stays.any() else people
+
+
+def travel(person: Points, planar: bool) -> float:
+    """Measure how far a person (frames, joints, 3) moves through the scene, in sizes of their pose.
+
+    It rests on medians, so someone who walks in and then stays for most of the clip has not travelled.
+    """
+    track = coordinates(person, planar)[seen_joints(person).any(axis=1)]
+    size = np.median(pose_sizes(track))
+    if size == 0:
+        return 0
+    places = mean_of_seen(track - mean_of_seen(track, axis=0), axis=1)
+    distances = np.linalg.norm(places - np.median(places, axis=0), axis=-1)
+    return float(4 * np.median(distances) / size)  # at a steady pace, the median is a quarter of the way
+
+
 def _presence(points: Points, planar: bool) -> Points:
     """Count the joints seen of each person, in 2D weighted by their confidence."""
     if planar:
@@ -50,8 +71,8 @@ def _presence(points: Points, planar: bool) -> Points:
 def _motion(track: Points, size: float) -> float:
     """Measure how far the joints of one person (frames, joints, axes) typically are from their usual place."""
     offsets = track - mean_of_seen(track, axis=0)
-    travel = mean_of_seen(offsets, axis=1)[:, None]
-    return _steady_spread(offsets - travel) + TRAVEL_WEIGHT * min(_steady_spread(travel), size)
+    shifts = mean_of_seen(offsets, axis=1)[:, None]
+    return _steady_spread(offsets - shifts) + TRAVEL_WEIGHT * min(_steady_spread(shifts), size)
 
 
 def _steady_spread(offsets: Points) -> float:

@@ -29,6 +29,8 @@ def test_it_is_mapped_and_holds_all_that_a_trial_needs(store, tmp_path):
     assert isinstance(again.poses.base.base, np.memmap)
     assert (again.manifest, again.index) == (store.manifest, store.index)
     np.testing.assert_array_equal(again.poses.ravel(), np.concatenate(list(store.points())))
+    rows = store.rows("xsub", "test")
+    np.testing.assert_equal(list(again.clips(rows)), list(store.clips(rows)))
 
 
 @pytest.mark.parametrize("file", ["points.f32", "clips.parquet", "checksums.json"])

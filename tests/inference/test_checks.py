@@ -230,6 +230,36 @@ def test_an_actor_behind_bystanders_is_the_one_labelled(task, clips):
     assert model_for(task).predict(crowd) == model_for(task).predict(actor)
 
 
+def walking(clip, metres):
+    """Carry the people of a clip sideways at a steady pace, behind where they were."""
+    way = np.linspace(-metres / 2, metres / 2, clip.shape[1])[:, None, None] * (1, 0, 0)
+    return (clip + way + (0, 0, 2)).astype(np.float32)
+
+
+def test_a_passer_by_does_not_displace_a_still_actor(task, clips):
+    kick = clips[3]
+    still = np.repeat(kick[:, :1], kick.shape[1], axis=1)
+    pair = np.concatenate([still + np.float32([1, 0, 0]), kick])
+    passer_by = walking(kick, metres=3)
+
+    np.testing.assert_equal(model_for(task).clip(np.concatenate([passer_by, pair])), pair)
+    for_one = model_for(task.model_copy(update={"bodies": 1}))
+    np.testing.assert_equal(for_one.clip(np.concatenate([passer_by, still])), still)
+
+
+def test_a_walker_is_the_actor_if_people_walked_in_training_or_if_they_stop(store, clips):
+    kick = clips[3]
+    bystander = np.repeat(kick[:, :1], kick.shape[1], axis=1)
+    walker = walking(kick, metres=3)
+    for_walkers = model_for(task_for(store, change=lambda clip: walking(clip, metres=3), bodies=1))
+    np.testing.assert_equal(for_walkers.clip(np.concatenate([bystander, walker])), walker)
+
+    arriving = kick.copy()
+    arriving[:, :6] += np.linspace(3, 0, 6, dtype=np.float32)[:, None, None] * np.float32([1, 0, 0])
+    for_kicks = model_for(task_for(store, bodies=1))
+    np.testing.assert_equal(for_kicks.clip(np.concatenate([bystander, arriving])), arriving)
+
+
 def test_evaluate_refuses_a_store_in_other_units(model_file, tmp_path):
     store = altered_store(tmp_path, lambda clip: {"points": in_feet(clip.points)})
     arguments = ["evaluate", model_file, store.folder, "--split", "xsub"]
