@@ -70,7 +70,7 @@ class Batches:
         """Preprocessing is a hundred small kernels, so a GPU does it for many batches at once."""
         size = chunk = self.train.batch_size
         if self.device.type != "cpu":
-            longest = max(self.frames.max(), self.features.data.frames)
+            longest = max(int(self.frames.max()), self.features.data.frames)
             points_per_batch = size * self.slots * longest * self.points.shape[1]
             chunk *= max(1, POINTS_AT_ONCE // points_per_batch)
         for start in range(0, len(rows), chunk):

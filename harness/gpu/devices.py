@@ -47,7 +47,7 @@ def _requirements() -> str:
     cuda = str(torch.version.cuda)
     series = DRIVER_FOR_CUDA.get(cuda.partition(".")[0])
     driver = f"an NVIDIA driver of series {series} or later" if series else f"a driver for CUDA {cuda}"
-    architectures = torch._C._cuda_getArchFlags().split()  # the public list is empty while CUDA is unavailable
+    architectures = str(torch._C._cuda_getArchFlags()).split()  # the public list is empty while CUDA is unavailable
     return (
         f"Torch {torch.__version__} needs {driver}, a card of {architectures[0]} or later, "
         "and no other cuDNN on LD_LIBRARY_PATH."

@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.testing import CompileCounter
 
 from benchmarks.parity import TOLERANCE, disagreement
-from harness.data.batches import Batches, draw_epoch
+from harness.data.batches import Batch, Batches, draw_epoch
 from harness.task import Task
 from harness.training import learner as learner_module
 from harness.training.graphs import Graphs
@@ -38,10 +38,24 @@ class Unrecorded(Graphs):
     """Runs every call as a graph's warm-up does."""
 
     def __init__(self):
-        pass
+        self.most_bodies = {}
+        self.fresh_starts = 0
 
     def run(self, name, function, *inputs):
         return function(*inputs)
+
+    def _start_over(self):
+        self.fresh_starts += 1
+
+
+def test_graphs_are_recorded_afresh_only_for_the_fullest_batch_so_far():
+    graphs = Unrecorded()
+    fresh_starts = []
+    for bodies in (5, 4, 5, 7, 6, 7, 8):
+        batch = Batch(torch.zeros(4), torch.arange(bodies), torch.zeros(4))
+        graphs.run_on_batch("backward", lambda batch: batch.clips, batch)
+        fresh_starts.append(graphs.fresh_starts)
+    assert fresh_starts == [0, 0, 0, 1, 1, 1, 2]
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
