@@ -1,6 +1,5 @@
 """Files that appear whole or not at all, on a disk or in a bucket."""
 
-import errno
 import os
 import re
 import shutil
@@ -15,9 +14,8 @@ from filelock import FileLock
 from pydantic import PlainSerializer, PlainValidator
 
 from harness.bucket import SCHEME, BucketPath
-from harness.errors import DiskFull, HarnessError
+from harness.errors import DISK_FULL, DiskFull, HarnessError
 
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 TEMPORARY_MARK = ".harness-temporary"  # marks a temporary folder as ours
 TEMPORARY_LOCK = ".harness-lock"  # is held while that folder is in use
 

@@ -7,10 +7,14 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 import psutil
+
+from harness.errors import DISK_FULL, DiskFull
 
 CGROUP = Path("/sys/fs/cgroup")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
@@ -40,10 +44,29 @@ def cache_folder() -> Path:
     return Path(os.environ.get("HARNESS_CACHE") or default).expanduser().absolute()
 
 
-def scratch_file() -> IO[bytes]:
-    """Gone once it is closed. Not in /tmp, which is often memory."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryFile(dir=cache_folder())
+def full_cache_error(folder: Path) -> DiskFull:
+    """Make the error that says what to do about a lack of space for the cache."""
+    return DiskFull(
+        f"The disk of the cache, {folder}, is full. Free some space there, or set HARNESS_CACHE to a folder "
+        "on a larger disk, and run the same command again."
+    )
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """Yield a file that is gone afterwards. It is in the cache if that can be written, since /tmp is often memory."""
+    folder = cache_folder()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        folder = Path(tempfile.gettempdir())
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            yield file
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        raise full_cache_error(folder) from None
 
 
 def python_module(name: str, *arguments: str, seconds: float, stdin: str = "") -> subprocess.CompletedProcess[str]:

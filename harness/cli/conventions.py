@@ -60,8 +60,15 @@ def parse_location(text: str) -> "Location":
         raise HarnessError(str(error)) from None
 
 
+def require_local(out: Path) -> None:
+    """Refuse an s3:// address as an output. As a path, it would make a local folder named `s3:`."""
+    if out.parts and out.parts[0].lower() == "s3:":
+        raise HarnessError("This command writes only to a disk. Name a local file, and copy that to the bucket.")
+
+
 def require_suffix(out: Path, suffix: str) -> Path:
     """Refuse an output of the wrong kind, which usually means that the arguments are in the wrong order."""
+    require_local(out)
     if out.suffix.lower() != suffix:
         raise HarnessError(f"{out} is to be written, so its name should end in {suffix}.")
     return out

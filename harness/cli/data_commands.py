@@ -15,6 +15,7 @@ from harness.cli.conventions import (
     parse_location,
     plain_errors,
     print_json,
+    require_local,
     require_suffix,
 )
 from harness.terminal import say, stdout
@@ -24,7 +25,7 @@ app = new_app()
 StoreArgument = Annotated[str, typer.Argument(metavar="STORE", help="The store's folder, on a disk or at s3://.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave damaged files and clips out, and go on.")]
 LayoutOption = Annotated[str | None, typer.Option(metavar="L", help="A built-in skeleton, or a layout file.")]
-People = Annotated[int | None, typer.Option(min=1, help="Keep at most this many in a clip, the most prominent.")]
+People = Annotated[int | None, typer.Option(min=1, help="Keep at most this many in a clip, the actors first.")]
 Third = Annotated[Literal["z", "score"] | None, typer.Option(help="What the third channel of arrays is.")]
 
 
@@ -45,6 +46,7 @@ def init(
         from harness.data.prepare import Source
         from harness.starter import start
 
+        require_local(out)
         store, drafted, assumed = start(Source(format or "", source, None, skip_bad, layout, people, third), out)
         if drafted or assumed:
             guess = f"drafted in {drafted}" if drafted else f"taken to be {assumed}"

@@ -12,6 +12,7 @@ from harness.cli.conventions import (
     parse_location,
     plain_errors,
     print_json,
+    require_local,
     require_suffix,
 )
 from harness.errors import HarnessError
@@ -28,7 +29,7 @@ TrustOption = Annotated[
     bool, typer.Option("--trust-input", help="Label input however unlike the model's training clips it is.")
 ]
 DeviceOption = Annotated[
-    str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N. With auto, a GPU if there is one.")
+    str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N. With auto, a GPU if one works.")
 ]
 ScoresOut = Annotated[Path | None, typer.Option(help="A Parquet file to write the scores to.")]
 
@@ -164,6 +165,7 @@ def convert(
     with plain_errors():
         from harness.inference.convert import convert_ctrgcn, save_converted
 
+        require_local(out)
         model = convert_ctrgcn(checkpoint, stream)
         file = save_converted(model, out)
         preprocessing = model.recipe.data.preprocessing

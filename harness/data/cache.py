@@ -21,9 +21,9 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from harness.data.store import FILE, Store
-from harness.errors import DiskFull, HarnessError
-from harness.files import DISK_FULL, Location, atomic, is_partial, remove_partials, write_text
-from harness.machine import cache_folder
+from harness.errors import DISK_FULL, NOT_WRITABLE, DiskFull, HarnessError
+from harness.files import Location, atomic, is_partial, remove_partials, write_text
+from harness.machine import cache_folder, full_cache_error
 from harness.readers.base import Points
 
 POINTS = "points.f32"
@@ -66,21 +66,21 @@ class Decoded(Store):
 
 
 @contextmanager
-def naming_a_full_cache() -> Iterator[None]:
-    """Turn a lack of space for the cache into an error that says what to do."""
+def _naming_cache_errors() -> Iterator[None]:
+    """Turn a cache that is full or read-only into an error that says what to do."""
     try:
         yield
+    except DiskFull:
+        raise full_cache_error(cache_folder()) from None
     except OSError as error:
-        if error.errno not in DISK_FULL:
-            raise
-        raise _full_cache() from None
-
-
-def _full_cache() -> DiskFull:
-    return DiskFull(
-        f"The disk of the cache, {cache_folder()}, is full. Free some space there, or set HARNESS_CACHE to a folder "
-        "on a larger disk, and run the same command again."
-    )
+        if error.errno in DISK_FULL:
+            raise full_cache_error(cache_folder()) from None
+        if error.errno in NOT_WRITABLE and not os.access(cache_folder(), os.W_OK):
+            raise HarnessError(
+                f"The cache, {cache_folder()}, cannot be written: {error.strerror}. "
+                "Set HARNESS_CACHE to a folder that can, and run the same command again."
+            ) from None
+        raise
 
 
 def _map(folder: Path) -> Points:
@@ -111,7 +111,7 @@ def _checksums(folder: Path) -> str:
 
 def _decode_once(source: Location, fingerprint: str, folder: Path) -> Points:
     """Decode and map a store, unless another process decodes it first."""
-    with naming_a_full_cache(), FileLock(cache_folder() / LOCK):
+    with _naming_cache_errors(), FileLock(cache_folder() / LOCK):
         points = _map_if_sound(folder)
         if points is not None:
             return points
@@ -124,10 +124,7 @@ def _decode_once(source: Location, fingerprint: str, folder: Path) -> Points:
         remove_partials(folder)
         _remove_stale()
         _make_room(_decoded_bytes(store))
-        try:
-            _write_entry(store, folder)
-        except DiskFull:
-            raise _full_cache() from None
+        _write_entry(store, folder)
         return _map(folder)
 
 

@@ -12,7 +12,6 @@ from typing import Literal
 
 from rich.progress import MofNCompleteColumn, Progress
 
-from harness.data.cache import naming_a_full_cache
 from harness.data.gathering import Gathered
 from harness.data.screening import Found, screened
 from harness.data.store import FILE, Manifest, Origin, Rows, Store, encode, writing
@@ -108,7 +107,6 @@ def prepare(source: Source, folder: Location, reader: Reader | None = None, outp
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with (
             Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bar,
-            naming_a_full_cache(),  # users' own data passes through a file there
             _contents(source, reader, bar) as (manifest, chunks),
             atomic(folder / FILE) as partial,
         ):

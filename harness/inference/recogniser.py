@@ -20,6 +20,7 @@ from harness.errors import HarnessError, suggest
 from harness.features import Features
 from harness.features.probe import require_same_outputs
 from harness.files import Location, location
+from harness.gpu.devices import problem_with
 from harness.gpu.verdicts import kernels_are_proved
 from harness.inference import windows
 from harness.inference.checks import MARGIN, NO_SKELETON, OVERRIDE, Checks, Fault, Verdict
@@ -77,7 +78,7 @@ def load(
 ) -> "Recogniser":
     """Load a trial's folder or model file, a fusion's file, or a study's file or output.
 
-    `network` permits the import of your own network, by its name. The device defaults to a GPU if there is one, and
+    `network` permits the import of your own network, by its name. The device defaults to a GPU if one works, and
     the precision to the training's. `trust_input` labels input however unlike the training clips it is.
     """
     try:
@@ -99,9 +100,9 @@ def _load_unchanged(file: Location, network: str | None) -> saved.SavedModel:
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the named device if it works. `auto` is a GPU if there is one, else the CPU."""
+    """Return the named device if it works. `auto` is the first GPU that works and is not full, else the CPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return _first_usable_device()
     try:
         example = torch.zeros(1, device=name)
         example.item()
@@ -111,6 +112,16 @@ def choose_device(name: str) -> torch.device:
             f"The device '{name}' cannot be used. Choose auto, cpu, cuda or cuda:N. torch says: {cause}."
         ) from None
     return example.device
+
+
+def _first_usable_device() -> torch.device:
+    for index in range(torch.cuda.device_count()):
+        device = torch.device("cuda", index)
+        problem = problem_with(device)
+        if not problem:
+            return device
+        log.warning(f"GPU {index} {problem} It is left out.")
+    return torch.device("cpu")
 
 
 def _shared_task(models: Sequence[saved.SavedModel]) -> Task:

@@ -14,6 +14,7 @@ from harness.errors import HarnessError
 from harness.files import write_text
 from harness.machine import cache_folder
 from tests.helpers import decoded, write_ntu
+from tests.own_files import csv_table, write_csv, write_npy
 
 
 @pytest.fixture(autouse=True)
@@ -116,32 +117,62 @@ def test_pruning_takes_a_killed_decoding_and_nothing_but_entries(stores, monkeyp
     assert all((cache_folder() / name).exists() for name in others)
 
 
-FILL_THE_CACHE = """
+USE_THE_CACHE = """
 import sys
 from pathlib import Path
 
 from harness.data.cache import Decoded
 from harness.data.prepare import Source, prepare
 from harness.errors import HarnessError
+from harness.readers import reader_for
+from harness.readers.base import Options
 
-source = Source("npy", "raw", layout="ntu", third="z")
-for step in (lambda: Decoded(Path(sys.argv[1]), sys.argv[2]), lambda: prepare(source, Path("new"))):
+steps = [
+    lambda: Decoded(Path(sys.argv[1]), sys.argv[2]),
+    lambda: prepare(Source("npy", "raw", layout="sbu", third="z"), Path("new")),
+    lambda: list(reader_for("csv").recordings(Path("raw.csv"), Options())),  # as `predict` does
+]
+for step in steps:
     try:
         step()
+        print("done")
     except HarnessError as error:
         print(error)
 """
 
 
-def test_a_full_disk_under_the_cache_is_named_with_its_remedy(store, tmp_path, require):
+@pytest.fixture
+def use_mounted_cache(store, tmp_path, require):
+    """Decode a store, prepare one and read a CSV file, with the cache on its own disk. Gives a line for each."""
     private = ["unshare", "--mount", "--map-root-user"]
     require(shutil.which("unshare") and subprocess.run([*private, "true"]).returncode == 0, "needs mount namespaces")
-    for number in range(6):
-        (tmp_path / f"raw/class{number % 2}").mkdir(parents=True, exist_ok=True)
-        points = np.random.default_rng(number).normal(size=(100, 25, 3))
-        np.save(tmp_path / f"raw/class{number % 2}/clip{number}.npy", points)
-    script = 'mkdir cache; mount -t tmpfs -o size=16k none cache; exec "$@"'
-    python = [sys.executable, "-c", FILL_THE_CACHE, store.folder, store.manifest.fingerprint]
-    done = subprocess.run([*private, "sh", "-ec", script, "--", *python], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.count(f"{cache_folder()}, is full") == 2, done.stderr
-    assert done.stdout.count("set HARNESS_CACHE") == 2
+    random = np.random.default_rng(0)
+    clips = {f"clip{number}": random.normal(size=(1, 100, 15, 3)) for number in range(6)}
+    write_npy(tmp_path / "raw", clips)
+    write_csv(tmp_path / "raw.csv", csv_table(clips))
+
+    def use(mount_options):
+        script = f'mkdir cache; mount -t tmpfs -o {mount_options} none cache; exec "$@"'
+        python = [sys.executable, "-c", USE_THE_CACHE, store.folder, store.manifest.fingerprint]
+        command = [*private, "sh", "-ec", script, "--", *python]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    return use
+
+
+def test_a_full_disk_under_the_cache_is_named_with_its_remedy(use_mounted_cache):
+    lines = use_mounted_cache("size=16k")
+    assert len(lines) == 3
+    for line in lines:
+        assert f"{cache_folder()}, is full" in line
+        assert "set HARNESS_CACHE" in line
+
+
+def test_only_training_needs_a_cache_that_can_be_written(use_mounted_cache):
+    decoding, preparing, reading = use_mounted_cache("ro")
+    assert f"{cache_folder()}, cannot be written" in decoding
+    assert "Set HARNESS_CACHE" in decoding
+    assert preparing == "done"
+    assert reading == "done"

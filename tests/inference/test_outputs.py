@@ -70,3 +70,18 @@ def test_convert_replaces_only_a_conversion_of_the_same_weights(output, store, t
         with pytest.raises(HarnessError, match="left as it is"):
             save_converted(first, existing)
         assert existing.read_bytes() == before
+
+
+def test_an_output_in_a_bucket_is_refused_and_not_written_to_a_local_folder(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = [
+        ["evaluate", "model", store.folder, "--out", "s3://bucket/scores.parquet"],
+        ["fuse", "joint", "bone", "--out", "s3://bucket/scores.parquet"],
+        ["export", "model", "s3://bucket/model.onnx"],
+        ["convert", "ctrgcn", "weights.pt", "s3://bucket/model", "--stream", "bone"],
+        ["show", store.folder, "0", "--out", "s3://bucket/clip.gif"],
+        ["init", store.folder, "--out", "s3://bucket/study.yaml"],
+    ]
+    for command in commands:
+        assert "writes only to a disk" in harness(*command).stderr
+    assert list(tmp_path.iterdir()) == []

@@ -3,9 +3,10 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from harness.errors import HarnessError
-from harness.inference import load
+from harness.inference import load, recogniser
 from harness.scores import Scores
 from tests.helpers import TINY, clips_of, harness, result_rows
 from tests.own_files import csv_table, made_up_clips, stored, write_csv, write_npy, write_pyskl
@@ -102,3 +103,10 @@ def test_the_device_is_obeyed_or_refused(output, store, tested, tmp_path, device
         result = harness(command, output, argument, "--device", device)
         assert (result.exit_code == 0) == works
         assert (f"The device '{device}' cannot be used" in result.stderr) != works
+
+
+@pytest.mark.parametrize(("problems", "chosen"), [(["is full.", ""], "cuda:1"), (["cannot be used."], "cpu")])
+def test_the_default_device_is_no_gpu_that_is_full_or_broken(monkeypatch, problems, chosen):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(problems))
+    monkeypatch.setattr(recogniser, "problem_with", lambda device: problems[device.index])
+    assert recogniser.choose_device("auto") == torch.device(chosen)
