@@ -1,8 +1,10 @@
 """What every command does alike."""
 
+import io
 import json
 import logging
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +40,8 @@ class _Notes(logging.Handler):
 def plain_errors(if_interrupted: str = "Interrupted.") -> Iterator[None]:
     """A user's mistake, a refusal by the system or an interruption ends in a message, not a traceback."""
     logging.getLogger("harness").handlers = [_Notes()]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does with what the locale cannot show
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -24,6 +24,12 @@ def _auto_is_unset(value: Any) -> Any:
     return None if value == "auto" else value
 
 
+def _auto_or_list(value: Any) -> Any:
+    if isinstance(value, str | bool) and value != "auto":
+        raise ValueError(f"should be auto, or a list such as [kernels, cuda_graphs] or [] for none, not {value!r:.60}")
+    return _auto_is_unset(value)
+
+
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 Names = Annotated[list[str], BeforeValidator(one_is_a_list), AfterValidator(distinct)]
 Weight = Annotated[float, Field(gt=0)]
@@ -118,7 +124,7 @@ class Study(Settings):
     evaluate_on: Literal["test", "validation"] = "test"  # with `validation`, no test clip is read
     selection: Literal["validation", "test"] = "validation"
     evaluate_every: int = Field(default=5, ge=1)  # epochs; the first and the last are always evaluated
-    gpu_speedups: Annotated[tuple[GpuSpeedup, ...] | None, BeforeValidator(_auto_is_unset)] = None  # None is `auto`
+    gpu_speedups: Annotated[tuple[GpuSpeedup, ...] | None, BeforeValidator(_auto_or_list)] = None  # None is `auto`
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

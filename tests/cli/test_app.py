@@ -4,7 +4,9 @@ import sys
 from importlib.metadata import version
 
 import pytest
+from typer.testing import CliRunner
 
+from harness.cli.app import app
 from tests.helpers import CONFIGS, harness, write_ntu
 
 
@@ -54,3 +56,9 @@ def test_quick_commands_leave_heavy_libraries_unloaded(command, unwanted, tmp_pa
 
 def test_version():
     assert harness("--version").stdout.strip() == version("harness")
+
+
+def test_a_locale_without_unicode_fails_no_command(store):
+    result = CliRunner(charset="ascii").invoke(app, ["inspect", str(store.folder)], catch_exceptions=False)
+    assert result.exit_code == 0
+    assert "144 clips" in result.stdout

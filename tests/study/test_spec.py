@@ -44,6 +44,12 @@ def test_gpu_speedups_are_automatic_unless_they_are_listed(tmp_path, line, speed
     assert load(tmp_path, MINIMAL + line).gpu_speedups == speedups
 
 
+@pytest.mark.parametrize("value", ["AUTO", "none", "false"])
+def test_gpu_speedups_name_what_they_take(tmp_path, value):
+    with pytest.raises(HarnessError, match="gpu_speedups: should be auto, or a list"):
+        load(tmp_path, f"{MINIMAL}gpu_speedups: {value}")
+
+
 def test_extends_is_relative_to_the_file_and_null_removes(tmp_path):
     (tmp_path / "base").mkdir()
     (tmp_path / "base/a.yaml").write_text(MINIMAL + "variants: {x: {model: {width: 8}}, y: {}}", encoding="utf-8")
