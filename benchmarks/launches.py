@@ -26,6 +26,7 @@ from harness.config import Recipe
 from harness.layouts import NTU
 from harness.models import build
 from harness.ops.backends import switched
+from harness.ops.cuda.runtime import OPTIONS
 from harness.task import Task
 
 CLIPS, BODIES, FRAMES = 16, 19, 150  # NTU's mix of one and two people
@@ -123,7 +124,7 @@ def compiled(launches: list[Launch], architecture: int) -> Iterator[Usage]:
         for launch in launches:
             if launch.kernel is None:
                 continue
-            binary = launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.constants)
+            binary = launch.kernel.warmup(*launch.arguments, grid=(1,), **OPTIONS, **launch.constants)
             if binary.hash not in seen:
                 seen.add(binary.hash)
                 yield _usage(launch.name, binary)

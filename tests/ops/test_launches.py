@@ -24,5 +24,5 @@ def test_every_kind_of_kernel_compiles_for_a_gpu_without_spills():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     printed = subprocess.check_output([sys.executable, "-c", COMPILE], env=environment, cwd=ROOT, text=True)
     usages = [line.split() for line in printed.splitlines()]
-    assert len(usages) >= 18
+    assert len(usages) >= 17
     assert [name for name, _, spilled, shared in usages if int(spilled) or int(shared) > 99 * 1024] == []

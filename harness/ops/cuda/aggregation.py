@@ -14,8 +14,7 @@ from harness.ops.cuda.runtime import blocks, dot, floats, launch, load_floats, t
 from harness.ops.cuda.topology import build_topology, joint_block, topology_backward
 
 FORWARD = {"BLOCK_C": 16, "BLOCK_T": 16, "num_warps": 8, "num_stages": 1}
-VALUES_BACKWARD = {"BLOCK_C": 16, "BLOCK_T": 16, "num_warps": 8, "num_stages": 1}
-TOPOLOGY_BACKWARD = {"BLOCK_C": 16, "BLOCK_T": 16, "num_warps": 8, "num_stages": 1}
+BACKWARD = {"BLOCK_C": 16, "BLOCK_T": 16, "num_warps": 8, "num_stages": 1}
 
 
 def _tiling(values: Tensor, settings: dict[str, int]) -> dict[str, int]:
@@ -130,65 +129,25 @@ def aggregate_backward(
     bodies, frames, joints, partitions, channels = values.shape
     joint_blocks = blocks(joints, joint_block(joints))
 
-    tiling = _tiling(values, TOPOLOGY_BACKWARD)
+    tiling = _tiling(values, BACKWARD)
+    # Each block of output joints gives its own share of the values' gradient. Most skeletons are one block.
+    d_values = values.new_empty(joint_blocks, *values.shape)
+    d_bias = floats(values, bodies * joint_blocks**2, partitions, channels)
     d_topology = torch.empty_like(topology)
     grid = (partitions * blocks(channels, tiling["BLOCK_C"]), joint_blocks**2, bodies)
-    launch(_topology_gradient, grid, gradient, values.contiguous(), bias.contiguous(), d_topology, frames, **tiling)
-    others = topology_backward(d_topology, shared, Relation(*terms))
-
-    tiling = _tiling(values, VALUES_BACKWARD)
-    tiles = blocks(frames, tiling["BLOCK_T"]) * joint_blocks
-    d_values = values.new_empty(values.shape)
-    d_bias = floats(values, bodies * tiles, partitions, channels)
-    grid = (partitions * blocks(channels, tiling["BLOCK_C"]), tiles, bodies)
-    launch(_values_gradient, grid, gradient, topology, d_values, d_bias, frames, **tiling)
-    return [d_values, total(d_bias), *others]
+    inputs = (gradient, values.contiguous(), bias.contiguous(), topology)
+    launch(_gather_backward, grid, *inputs, d_values, d_bias, d_topology, frames, **tiling)
+    return [total(d_values), total(d_bias), *topology_backward(d_topology, shared, Relation(*terms))]
 
 
 @triton.jit(do_not_specialize=["frames"])
-def _values_gradient(
-    gradient: tl.tensor,
-    topology: tl.tensor,
-    d_values: tl.tensor,
-    d_bias: tl.tensor,
-    frames: tl.tensor,
-    PARTITIONS: tl.constexpr,
-    JOINTS: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    BLOCK_C: tl.constexpr,
-    BLOCK_T: tl.constexpr,
-    BLOCK_V: tl.constexpr,
-) -> None:
-    """d_values[t, v, k] = Σ_u gradient[t, u] · topology[k, u, v], and its sum for the bias."""
-    JOINT_BLOCKS: tl.constexpr = (JOINTS + BLOCK_V - 1) // BLOCK_V
-    PADDED: tl.constexpr = JOINT_BLOCKS * BLOCK_V
-    k = tl.program_id(0) % PARTITIONS
-    c = (tl.program_id(0) // PARTITIONS) * BLOCK_C + tl.arange(0, BLOCK_C)
-    t = (tl.program_id(1) // JOINT_BLOCKS) * BLOCK_T + tl.arange(0, BLOCK_T)
-    v = (tl.program_id(1) % JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
-    body = tl.program_id(2).to(tl.int64)
-    gradient += body * frames * JOINTS * CHANNELS
-    topology += (body * PARTITIONS + k) * CHANNELS * JOINTS * PADDED
-
-    sums = tl.zeros((BLOCK_C, BLOCK_T, BLOCK_V), tl.float32)
-    for lowest in range(0, JOINTS, BLOCK_V):
-        u = lowest + tl.arange(0, BLOCK_V)
-        gradient_at, has_gradient = _feature_tile(c, t, u, frames, JOINTS, CHANNELS, CHANNELS)
-        matrix_at, has_matrix = _topology_tile(c, u, v, JOINTS, CHANNELS, PADDED)
-        tile = tl.load(gradient + gradient_at, mask=has_gradient, other=0.0)
-        sums = dot(tile, tl.load(topology + matrix_at, mask=has_matrix, other=0.0), sums)
-    at, valid = _feature_tile(c, t, v, frames, JOINTS, CHANNELS, PARTITIONS * CHANNELS)
-    tl.store(d_values + (body * frames * JOINTS * PARTITIONS + k) * CHANNELS + at, sums, mask=valid)
-    part = body * tl.num_programs(1) + tl.program_id(1)
-    totals = _sum_by_channel(tl.where(valid, sums, 0.0))
-    tl.store(d_bias + (part * PARTITIONS + k) * CHANNELS + c, totals, mask=c < CHANNELS)
-
-
-@triton.jit(do_not_specialize=["frames"])
-def _topology_gradient(
+def _gather_backward(
     gradient: tl.tensor,
     values: tl.tensor,
     bias: tl.tensor,
+    topology: tl.tensor,
+    d_values: tl.tensor,
+    d_bias: tl.tensor,
     d_topology: tl.tensor,
     frames: tl.tensor,
     PARTITIONS: tl.constexpr,
@@ -198,24 +157,40 @@ def _topology_gradient(
     BLOCK_T: tl.constexpr,
     BLOCK_V: tl.constexpr,
 ) -> None:
-    """d_topology[k, u, v] = Σ_t gradient[t, u] · values[t, v, k]."""
+    """Walk over the frames once for both gradients, and sum the first for the bias.
+
+    d_values[t, v, k] = Σ_u gradient[t, u] · topology[k, u, v]
+    d_topology[k, u, v] = Σ_t gradient[t, u] · values[t, v, k]
+    """
     JOINT_BLOCKS: tl.constexpr = (JOINTS + BLOCK_V - 1) // BLOCK_V
     PADDED: tl.constexpr = JOINT_BLOCKS * BLOCK_V
     k = tl.program_id(0) % PARTITIONS
     c = (tl.program_id(0) // PARTITIONS) * BLOCK_C + tl.arange(0, BLOCK_C)
-    u = (tl.program_id(1) // JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
+    u_block = tl.program_id(1) // JOINT_BLOCKS
+    u = u_block * BLOCK_V + tl.arange(0, BLOCK_V)
     v = (tl.program_id(1) % JOINT_BLOCKS) * BLOCK_V + tl.arange(0, BLOCK_V)
     body = tl.program_id(2).to(tl.int64)
     gradient += body * frames * JOINTS * CHANNELS
     values += (body * frames * JOINTS * PARTITIONS + k) * CHANNELS
+    d_values += ((u_block * tl.num_programs(2) + body) * frames * JOINTS * PARTITIONS + k) * CHANNELS
     biases = load_floats(bias + k * CHANNELS + c, c < CHANNELS)
+    matrix_start = (body * PARTITIONS + k) * CHANNELS * JOINTS * PADDED
+    matrix_at, has_matrix = _topology_tile(c, u, v, JOINTS, CHANNELS, PADDED)
+    matrices = tl.load(topology + matrix_start + matrix_at, mask=has_matrix, other=0.0)
 
-    sums = tl.zeros((BLOCK_C, BLOCK_V, BLOCK_V), tl.float32)
+    d_matrices = tl.zeros((BLOCK_C, BLOCK_V, BLOCK_V), tl.float32)
+    d_biases = tl.zeros((BLOCK_C,), tl.float32)
     for first in range(0, frames, BLOCK_T):
         t = first + tl.arange(0, BLOCK_T)
         gradient_at, has_gradient = _feature_tile(c, t, u, frames, JOINTS, CHANNELS, CHANNELS)
         value_at, has_value = _feature_tile(c, t, v, frames, JOINTS, CHANNELS, PARTITIONS * CHANNELS)
-        tile = tl.load(gradient + gradient_at, mask=has_gradient, other=0.0)
-        sums = dot(tl.permute(tile, (0, 2, 1)), _biased_values(values + value_at, has_value, biases), sums)
-    at, valid = _topology_tile(c, u, v, JOINTS, CHANNELS, PADDED)
-    tl.store(d_topology + (body * PARTITIONS + k) * CHANNELS * JOINTS * PADDED + at, sums, mask=valid)
+        d_outputs = tl.load(gradient + gradient_at, mask=has_gradient, other=0.0)
+        d_inputs = dot(d_outputs, matrices, tl.zeros((BLOCK_C, BLOCK_T, BLOCK_V), tl.float32))
+        tl.store(d_values + value_at, d_inputs, mask=has_value)
+        d_biases += _sum_by_channel(tl.where(has_value, d_inputs, 0.0))
+        inputs = _biased_values(values + value_at, has_value, biases)
+        d_matrices = dot(tl.permute(d_outputs, (0, 2, 1)), inputs, d_matrices)
+
+    tl.store(d_topology + matrix_start + matrix_at, d_matrices, mask=has_matrix)
+    part = body * tl.num_programs(1) + tl.program_id(1)
+    tl.store(d_bias + (part * PARTITIONS + k) * CHANNELS + c, d_biases, mask=c < CHANNELS)

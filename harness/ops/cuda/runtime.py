@@ -14,6 +14,7 @@ from torch import Tensor
 from harness.machine import usable_cores
 
 SMALLEST_DOT = 16  # of each side of a matrix product's tile
+OPTIONS = {"enable_fp_fusion": True}  # Triton's default depends on its version
 
 _only_compiling = ContextVar("only_compiling", default=False)
 
@@ -23,7 +24,7 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     first = next(argument for argument in arguments if isinstance(argument, Tensor))
     if not first.is_meta:
         with torch.cuda.device_of(first):
-            kernel.run(*arguments, grid=grid, warmup=_only_compiling.get(), **constants)
+            kernel.run(*arguments, grid=grid, warmup=_only_compiling.get(), **OPTIONS, **constants)
 
 
 @contextmanager
