@@ -71,13 +71,14 @@ def test_the_best_on_held_out_subjects_is_trained_in_full_and_nothing_else_is_a_
 
 
 def test_candidates_never_read_a_test_clip(tmp_path, store, monkeypatch):
-    load, read = Batches.load, {}  # by trial, of which the winner's is the last
+    read_coordinates = Batches._padded
+    read = {}  # by trial, of which the winner's is the last
 
-    def watched(self, rows, *draws):
+    def watched(self, rows):
         read.setdefault(self, set()).update(rows)
-        return load(self, rows, *draws)
+        return read_coordinates(self, rows)
 
-    monkeypatch.setattr(Batches, "load", watched)
+    monkeypatch.setattr(Batches, "_padded", watched)
     launch_json(write_study(tmp_path, store, **SECTIONS), "train.epochs=1", "data.stream=bone", "selection=test")
     *candidates, winner = (len(rows & set(store.rows("xsub", "test"))) for rows in read.values())
     assert (set(candidates), winner) == ({0}, 48)
