@@ -13,7 +13,8 @@ from pathlib import Path
 
 from tests.helpers import curves, launch, weights, write_study
 
-ARGUMENTS = ("train.epochs=3", "resources.cpu=1", "datasets.toy.source=subjects=3")
+# The cheapest network will do, since the files are the subject.
+ARGUMENTS = ("model.name=p_lstm", "train.epochs=3", "resources.cpu=1", "datasets.toy.source=subjects=3")
 
 
 def launch_and_die(study, before_operation):

@@ -124,7 +124,7 @@ def _raise(error):
 
 def overflowing(monkeypatch, steps):
     """The gradients of the first `steps` steps are infinite, while the loss is not."""
-    add, left = Learner._add_gradients, iter(range(steps))
+    add, left = Learner._backward, iter(range(steps))
 
     def add_and_overflow(self, batch, clips):
         totals = add(self, batch, clips)
@@ -132,7 +132,7 @@ def overflowing(monkeypatch, steps):
             self.network.head.bias.grad.fill_(torch.inf)
         return totals
 
-    monkeypatch.setattr(Learner, "_add_gradients", add_and_overflow)
+    monkeypatch.setattr(Learner, "_backward", add_and_overflow)
 
 
 @pytest.mark.parametrize(("epochs", "fails_in"), [(1000, 6), (1, 1)])

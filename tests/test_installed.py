@@ -11,13 +11,13 @@ import venv
 from pathlib import Path
 
 import pytest
+import yaml
 
 from harness.layouts import COCO
 from tests.helpers import ROOT, result_rows, write_ntu
 from tests.own_files import csv_table, made_up_clips, write_csv
 
 SMALL = ["--serial", "model.width=4", "data.frames=4", "train.epochs=1", "train.ema_warmup=true"]
-ONE_STREAM = ["data.stream=joint"]  # each takes long to export
 FEWER_CELLS = ["experiments.ablation=null", "experiments.drop_path=null", "hard_classes=null"]
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
 
@@ -62,6 +62,15 @@ def install(source, folder):
     return command
 
 
+def make_small(study):
+    """Edit the file, since overrides would make another study, whose results `predict` does not take for it."""
+    document = yaml.safe_load(study.read_text())
+    document["recipe"].setdefault("model", {})["width"] = 4
+    document["recipe"]["data"]["frames"] = 4
+    document["recipe"]["train"]["epochs"] = 1
+    study.write_text(yaml.safe_dump(document))
+
+
 def test_from_a_git_url_it_runs_the_demo(clone, tmp_path):
     command = install(f"git+{clone.as_uri()}", tmp_path)
     command(
@@ -94,8 +103,11 @@ def test_from_a_wheel_it_runs_the_readmes_commands(clone, tmp_path):
                 assert "Would install harness" in run(
                     clone, sys.executable, "-m", "pip", "install", "--dry-run", "-I", *OFFLINE[1:], source
                 )
-            case ["python", "-m", "harness.launch", study, *_]:
-                command(*words, *SMALL, *(ONE_STREAM if study == "study.yaml" else FEWER_CELLS))
+            case ["python", "-m", "harness.launch", "study.yaml"]:
+                make_small(work / "study.yaml")
+                command(*words, "--serial")
+            case ["python", "-m", "harness.launch", *_]:
+                command(*words, *SMALL, *FEWER_CELLS)
             case _:
                 command(*words)
     assert len(result_rows(work / "results/full_grid")) == 9

@@ -10,7 +10,6 @@ from torch import Tensor
 from harness import cards
 from harness.config import Recipe, Stream
 from harness.errors import Damaged, HarnessError
-from harness.features.probe import record_outputs
 from harness.files import require_replaceable
 from harness.layouts import NTU, UCLA
 from harness.models import build, saved
@@ -51,7 +50,7 @@ def convert_ctrgcn(path: Path, stream: Stream) -> SavedModel:
     except (KeyError, ValueError, RuntimeError, AttributeError, IndexError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else "its shapes differ"
         raise Damaged(path, f"it is not a checkpoint of the official CTR-GCN: {cause}") from None
-    return SavedModel(network.eval(), recipe, task, record_outputs(network, recipe, task))
+    return SavedModel(network.eval(), recipe, task)
 
 
 def save_converted(model: SavedModel, out: Path) -> Path:

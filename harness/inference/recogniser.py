@@ -18,7 +18,6 @@ from harness.data.pose_statistics import padded
 from harness.ensembles import members
 from harness.errors import HarnessError, suggest
 from harness.features import Features
-from harness.features.probe import require_same_outputs
 from harness.files import Location, location
 from harness.gpu.devices import problem_with
 from harness.gpu.verdicts import kernels_are_proved
@@ -89,14 +88,8 @@ def load(
     if precision not in (None, *get_args(Precision)):
         raise HarnessError(f"Unknown precision '{precision}'. {suggest(str(precision), get_args(Precision))}")
     chosen = choose_device(device or "auto")
-    models = [_load_unchanged(file, network) for file in weights]
+    models = [saved.load(file, network) for file in weights]
     return Recogniser(models, list(weights.values()), chosen, precision, trust_input)
-
-
-def _load_unchanged(file: Location, network: str | None) -> saved.SavedModel:
-    model = saved.load(file, network)
-    require_same_outputs(model.probe, model.network, model.recipe, model.task, file)
-    return model
 
 
 def choose_device(name: str) -> torch.device:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from harness.cards import Card, model_file, read_card
 from harness.config import Recipe
 from harness.errors import HarnessError
+from harness.features.probe import record_outputs, require_same_outputs
 from harness.files import Location, location, write_bytes
 from harness.models import build
 from harness.task import Task
@@ -18,18 +19,22 @@ class SavedModel(NamedTuple):
     network: nn.Module
     recipe: Recipe
     task: Task
-    probe: str = ""  # as in `Card`
 
 
 def save(model: SavedModel, path: Location) -> None:
+    """Write the model, with its outputs for some seeded clips, by which `load` notices a change in its code."""
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.network.state_dict().items()}
-    card = Card(model.recipe, model.task, model.probe)
+    card = Card(model.recipe, model.task, record_outputs(*model))
     write_bytes(path, safetensors.torch.save(weights, card.metadata()))
 
 
 def load(path: Location | str, network: str | None = None) -> SavedModel:
-    """A model with a user's own network is loaded only if `network` names it, since importing it runs code."""
-    card, weights = _read(file := model_file(location(path)))
+    """Read a saved model, and refuse it if today's code makes it compute something else.
+
+    A model with a user's own network is loaded only if `network` names it, since importing it runs code.
+    """
+    file = model_file(location(path))
+    card, weights = _read(file)
     name = card.recipe.model.name
     if card.recipe.model.is_custom and (network or "").replace(":", ".") != name.replace(":", "."):
         raise HarnessError(
@@ -40,7 +45,8 @@ def load(path: Location | str, network: str | None = None) -> SavedModel:
         built.load_state_dict(weights)
     except RuntimeError as error:
         raise HarnessError(f"{file} does not fit its network: {str(error).splitlines()[1].strip()[:200]}") from None
-    return SavedModel(built.eval(), *card)
+    require_same_outputs(card.probe, built, card.recipe, card.task, file)
+    return SavedModel(built.eval(), card.recipe, card.task)
 
 
 def fine_tunable(path: Location, recipe: Recipe, task: Task) -> nn.Module:

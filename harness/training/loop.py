@@ -23,7 +23,6 @@ from harness.data.cache import Decoded
 from harness.data.leaks import marks
 from harness.errors import BadRecipe, GpuUnavailable, HarnessError
 from harness.failures import LESS_MEMORY
-from harness.features.probe import record_outputs
 from harness.files import Location, remove_partials, remove_tree
 from harness.fingerprints import Probe
 from harness.gpu.devices import is_mostly_taken, problem_with
@@ -182,8 +181,7 @@ class Run:
                     raise self._diverged("The final scores are not finite")
                 scores.save(folder / self.trial.scores_file(decay, side))
             recipe = self.trial.recipe.changed({"train.ema": decay})
-            probe = record_outputs(network, recipe, task)
-            saved.save(saved.SavedModel(network, recipe, task, probe), folder / self.trial.weights_file(decay))
+            saved.save(saved.SavedModel(network, recipe, task), folder / self.trial.weights_file(decay))
         network = self.learner.averages.networks[self.trial.decays[0]]
         if not self.trial.held_out and (
             maps := map_motion(network, self.batches, self.scored_rows["test"], self.learner.dtype)

@@ -8,6 +8,7 @@ from harness.layouts import SBU
 from harness.models import build
 from harness.models.p_lstm import PartAwareLayer
 from harness.models.st_gcn import partitions
+from harness.ops.constants import EPSILON
 from harness.task import Task
 from tests.helpers import SMALL_IMAGES, recipe
 
@@ -23,7 +24,7 @@ def network(name, planar=False, **settings):
 
 
 def normed(norm, x):
-    return x / (1 + norm.EPSILON) ** 0.5 * norm.weight + norm.bias
+    return x / (1 + EPSILON) ** 0.5 * norm.weight + norm.bias
 
 
 @pytest.mark.parametrize("strategy", ["uniform", "distance", "spatial"])

@@ -43,7 +43,9 @@ def test_a_decay_from_a_shared_training_equals_its_own_training(store, tmp_path)
 
 def test_saved_weights_give_the_saved_scores(store, tmp_path):
     folder = run(trial(store, {"train.precision": "fp32"}), tmp_path).finished
-    model, scores = saved.load(folder / "model.safetensors"), Scores.load(folder / "scores.parquet")
+    model = saved.load(folder / "model.safetensors")
+    assert tuple(model) == (model.network, model.recipe, model.task)  # as the manual unpacks it
+    scores = Scores.load(folder / "scores.parquet")
     rows = store.rows("xsub", "test")
     with torch.no_grad():
         probabilities = model.network(Batches(decoded(store), model.recipe, CPU).load(rows).clips).softmax(dim=1)
@@ -52,13 +54,15 @@ def test_saved_weights_give_the_saved_scores(store, tmp_path):
 
 
 def test_held_out_and_test_clips_are_never_trained_on(store, tmp_path, monkeypatch):
-    load, trained = Batches.load, set()
+    load = Batches._load
+    trained = set()
 
-    def watched(self, rows, draws=None):
-        trained.update(() if draws is None else rows)
-        return load(self, rows, draws)
+    def watched(self, rows, draws, size):
+        if draws is not None:
+            trained.update(rows)
+        return load(self, rows, draws, size)
 
-    monkeypatch.setattr(Batches, "load", watched)
+    monkeypatch.setattr(Batches, "_load", watched)
     rows = store.rows("xsub", "train").tolist()
     folder = run(trial(store, held_out=rows[:48]), tmp_path).finished
     assert trained == set(rows[48:])
