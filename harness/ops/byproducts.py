@@ -1,6 +1,6 @@
 """What a kernel found while it wrote a tensor, kept on that tensor so that the next operator need not read it again.
 
-Only the GPU's kernels leave byproducts. They change no result: without them, each operator does its own work.
+Byproducts change no result: without them, each operator does its own work.
 """
 
 from typing import NamedTuple

@@ -16,7 +16,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     cpu_gains = backend == "numba" and x.ndim == 4 and torch.is_grad_enabled()
     if backend == "triton" or cpu_gains:
         return _Linear.apply(x, weight, bias)
-    return F.linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
+    # A strided input would take a product for each frame.
+    return F.linear(x.contiguous(), weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
 
 
 _forward = register("linear", "linear(Tensor x, Tensor weight, Tensor? bias) -> (Tensor out, Tensor? cast_weight)")

@@ -49,7 +49,7 @@ def normalise(
 
 def shortcut(x: Tensor) -> Tensor:
     """x, for a skip connection. If a norm made x, this use's gradient then needs no addition of its own."""
-    if backend_for(x) == "triton" and (unused := byproducts_of(x).shortcuts):
+    if backend_for(x) != "plain" and (unused := byproducts_of(x).shortcuts):
         return unused.pop()
     return x
 

@@ -10,7 +10,7 @@ from harness.ops.aggregation import Relation, expansion_matrix
 from harness.ops.cpu.columns import add_to
 from harness.ops.cpu.memory import empty, empty_like
 from harness.ops.cpu.products import contract, matmul
-from harness.ops.cpu.runtime import Array, helper, kernel, pad_rows, scratch, task
+from harness.ops.cpu.runtime import Array, helper, kernel, pad_rows, scratch, share_count, share_of_body, task
 from harness.ops.cpu.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store, touch
 
 CHANNELS = 32  # at a time: a cache line of bfloat16
@@ -21,7 +21,7 @@ def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> t
     relation = Relation(*terms)
     expansion = pad_rows(expansion_matrix(relation, groups=shared.shape[2]))
     out = empty((*values.shape[:3], values.shape[4]), values.dtype)
-    _forward(*_by_partition(relation, shared), expansion, values.contiguous(), bias.contiguous(), out)
+    _forward(*_by_partition(relation, shared), expansion, values.contiguous(), bias.contiguous(), out, share_count())
     return out, None, expansion
 
 
@@ -103,12 +103,21 @@ def _warm(array: Array) -> None:
 
 @kernel
 def _forward(
-    first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array
+    first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array, shares: int
 ) -> None:
-    for b in prange(len(values)):
-        _warm(values[b])
-        _warm(out[b])
-        _forward_body(first[:, b], second[:, b], shared[:, b], expansion, values[b], bias, out[b])
+    chunks = (values.shape[4] + CHANNELS - 1) // CHANNELS
+    for share in prange(shares):
+        for b in range(len(values)):
+            start, stop = share_of_body(share, shares, b, len(values), chunks)
+            if stop - start == chunks:
+                _warm(values[b])
+                _warm(out[b])
+            if start < stop:
+                own = slice(start * CHANNELS, stop * CHANNELS)
+                _forward_body(
+                    first[:, b], second[:, b], shared[:, b], expansion[:, :, own],
+                    values[b, :, :, :, own], bias[:, own], out[b, :, :, own],
+                )  # fmt: skip
 
 
 @task

@@ -23,30 +23,23 @@ def moments(x: Tensor) -> tuple[Array, Array]:
 
 
 def blend(
-    x: Tensor,
-    gain: Array,
-    offset: Array | float,
-    other: Tensor | None = None,
-    other_gain: Array | float = 1,
-    relu: bool = False,
+    x: Tensor, gain: Array, offset: Array | float, other: Tensor | None = None, other_gain: Array | float = 1
 ) -> Tensor:
-    """gain · x + offset + other_gain · other, then perhaps ReLU."""
+    """gain · x + offset + other_gain · other."""
     coefficients = np.empty((3, len(x), x.shape[2]), np.float32)
     coefficients[0], coefficients[1], coefficients[2] = gain, offset, other_gain
     out = empty_like(x)
-    _blend(x, x[:0] if other is None else other, coefficients, relu, out)
+    _blend(x, x[:0] if other is None else other, coefficients, out)
     return out
 
 
-def gradient_sums(
-    gradient: Tensor, x: Tensor, centre: Array | float, relu: Tensor | None = None
-) -> tuple[Tensor, Array]:
-    """g, the gradient behind the ReLU whose output was `relu`, and the sums over rows of g and g · (x − centre)."""
-    sums, centres = np.zeros((2, len(x), x.shape[2]), np.float32), np.empty((len(x), x.shape[2]), np.float32)
+def gradient_sums(gradient: Tensor, x: Tensor, centre: Array | float) -> Array:
+    """The sums over rows of the gradient, and of gradient · (x − centre)."""
+    sums = np.zeros((2, len(x), x.shape[2]), np.float32)
+    centres = np.empty((len(x), x.shape[2]), np.float32)
     centres[:] = centre
-    masked = gradient if relu is None else empty_like(gradient)
-    _gradient_sums(gradient, x[:0] if relu is None else relu, x, centres, masked, sums)
-    return masked, sums
+    _gradient_sums(gradient, x, centres, sums)
+    return sums
 
 
 @helper
@@ -76,24 +69,21 @@ def _moments(x: Array, sums: Array) -> None:
 
 
 @kernel
-def _blend(x: Array, other: Array, coefficients: Array, relu: bool, out: Array) -> None:
+def _blend(x: Array, other: Array, coefficients: Array, out: Array) -> None:
     for b in prange(len(x)):
         for row in range(x.shape[1]):
             for c in range(0, x.shape[2], LANES):
                 value = fma(load(coefficients, (0, b, c)), load(x, (b, row, c)), load(coefficients, (1, b, c)))
                 if len(other):
                     value = fma(load(coefficients, (2, b, c)), load(other, (b, row, c)), value)
-                store(out, (b, row, c), rectify(value) if relu else value)
+                store(out, (b, row, c), value)
 
 
 @kernel
-def _gradient_sums(gradient: Array, relu: Array, x: Array, centre: Array, masked: Array, sums: Array) -> None:
+def _gradient_sums(gradient: Array, x: Array, centre: Array, sums: Array) -> None:
     for b in prange(len(x)):
         for row in range(x.shape[1]):
             for c in range(0, x.shape[2], LANES):
                 g = load(gradient, (b, row, c))
-                if len(relu):
-                    g = if_above(load(relu, (b, row, c)), splat(0), g, splat(0))
-                    store(masked, (b, row, c), g)
                 add_to(sums, (0, b, c), g)
                 add_to(sums, (1, b, c), g * (load(x, (b, row, c)) - load(centre, (b, c))))

@@ -24,7 +24,7 @@ def scale_joints(x: Tensor, extra: Tensor) -> Tensor:
 
 
 def scale_joints_backward(gradient: Tensor, x: Tensor, extra: Tensor) -> tuple[Tensor, Tensor]:
-    _, (_, products) = gradient_sums(gradient.flatten(2), x.flatten(2), 0)
+    _, products = gradient_sums(gradient.flatten(2), x.flatten(2), 0)
     return scale_joints(gradient, extra), _by_joint(products, x).sum(dim=-1)
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from harness.ops.cpu.memory import empty, empty_like
+from harness.ops.cpu.runtime import share_count
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -27,7 +28,7 @@ def linear_backward(
 
 def _summed_products(left: Tensor, right: Tensor) -> Tensor:
     """leftᵀ @ right. The result is small and the sum long, so the threads share out the sum."""
-    threads = max(2, torch.get_num_threads())  # torch takes a slow path for a batch of one
+    threads = share_count()
     even = len(left) - len(left) % threads
     shares = left[:even].view(threads, -1, left.shape[1]).mT @ right[:even].view(threads, -1, right.shape[1])
     total = shares.sum(dim=0, dtype=torch.float32)

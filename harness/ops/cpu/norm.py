@@ -10,6 +10,7 @@ from torch import Tensor
 
 from harness.ops.constants import EPSILON, MOMENTUM
 from harness.ops.cpu.columns import blend, gradient_sums, moments
+from harness.ops.cpu.rectified import rectified, rectified_backward
 from harness.ops.cpu.runtime import Array, as_array
 from harness.ops.norm import NormState
 
@@ -22,39 +23,44 @@ def normalise(
     partial_moments: None,
     relu: bool,
     *state: object,
-) -> tuple[Tensor, Tensor, None, None]:
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     norm = NormState._make(state)
     statistics = measure(as_rows(x), bias, norm)
     gain, offset = affine(statistics, norm.weight, norm.shift)
     if scale is not None:
         gain = gain * as_array(scale)[:, None]
         offset = offset * as_array(scale)[:, None]
-    y = blend(as_rows(x), gain, offset, None if add is None else as_rows(add), relu=relu)
+    if relu:
+        y, mean, std = rectified(x, gain, offset, add)
+        return y, torch.from_numpy(statistics), mean, std
+    y = blend(as_rows(x), gain, offset, None if add is None else as_rows(add))
     return y.view(x.shape), torch.from_numpy(statistics), None, None
 
 
 def normalise_backward(
     gradients: list[Tensor],
-    d_mean: None,
-    d_std: None,
+    d_mean: Tensor | None,
+    d_std: Tensor | None,
     x: Tensor,
     y: Tensor | None,
-    mean: None,
-    std: None,
+    mean: Tensor | None,
+    std: Tensor | None,
     statistics: Tensor,
     weight: Tensor,
     scale: Tensor | None,
     groups: int,
     measured: bool,
 ) -> tuple[Tensor, Tensor | None, Tensor]:
-    [gradient] = gradients
     rows, columns = x.shape[1] * x.shape[2], x.shape[3]
     centre, inverse, channel_mean = as_array(statistics)
     channels = len(weight)
     body_scale = np.ones((len(x), 1), np.float32) if scale is None else as_array(scale)[:, None]
 
-    relu_output = None if y is None else as_rows(y)
-    d_sum, sums = gradient_sums(as_rows(gradient), as_rows(x), _widen(centre, columns, 0), relu_output)
+    if y is None or mean is None or std is None:  # there was no ReLU
+        [d_sum] = gradients
+        sums = gradient_sums(as_rows(d_sum), as_rows(x), _widen(centre, columns, 0))
+    else:
+        d_sum, sums = rectified_backward(gradients, d_mean, d_std, x, y, mean, std, centre)
     d_shift = body_scale * sums[0, :, :channels]
     d_weight = body_scale * sums[1, :, :channels] * inverse
 
@@ -65,10 +71,13 @@ def normalise_backward(
         x_gain = _pool(as_array(weight) * d_weight, groups) * (np.square(inverse) / -rows)
         offset = _pool(as_array(weight) * d_shift, groups) * (inverse / -rows) - x_gain * centre
     d_bias = as_array(weight) * inverse * d_shift + rows * (x_gain * channel_mean + offset)
-    d_x = blend(as_rows(x), _widen(x_gain, columns, 0), _widen(offset, columns, 0), d_sum, _widen(gain, columns, 1))
+    x_gain = _widen(x_gain, columns, 0)
+    offset = _widen(offset, columns, 0)
+    gain = _widen(gain, columns, 1)
+    d_x = blend(as_rows(x), x_gain, offset, as_rows(d_sum), gain)
 
     d_parameters = torch.from_numpy(np.stack([d_bias, d_weight, d_shift]).sum(axis=1))
-    return d_x.view(x.shape), None if y is None else d_sum.view(x.shape), d_parameters
+    return d_x.view(x.shape), None if y is None else d_sum, d_parameters
 
 
 def measure(x: Tensor, bias: Tensor | None, norm: NormState) -> Array:

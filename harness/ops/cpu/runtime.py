@@ -90,6 +90,19 @@ def pad_rows(tensor: Tensor) -> Tensor:
     return F.pad(tensor, (0, -tensor.shape[-1] % LANES)).contiguous()
 
 
+def share_count() -> int:
+    """Into how many shares a kernel divides its work. One thread takes two, so that its sums equal two threads'."""
+    return max(2, torch.get_num_threads())
+
+
+@helper
+def share_of_body(share: int, shares: int, body: int, bodies: int, parts: int) -> tuple[int, int]:
+    """Where a share starts and stops among one body's parts. Shares are equal, even if there is only one body."""
+    start = np.int64(share) * bodies * parts // shares - body * parts
+    stop = (np.int64(share) + 1) * bodies * parts // shares - body * parts
+    return max(start, 0), min(stop, parts)
+
+
 @helper
 def padded(count: int) -> int:
     return (count + LANES - 1) // LANES * LANES

@@ -157,6 +157,13 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def sqrt(typing: Any, a: Any) -> Any:
+    """The square root of each lane."""
+    name = f"llvm.sqrt.v{LANES}f32"
+    return vector(vector), lambda context, builder, _, values: _call(builder, name, FLOATS, *values)
+
+
+@intrinsic
 def if_above(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """Lane by lane: `then` if a > b, else `otherwise`."""
 

@@ -13,7 +13,7 @@ from harness.ops.cpu.columns import rectify
 from harness.ops.cpu.memory import empty_like
 from harness.ops.cpu.norm import affine, as_rows, measure, normalise_backward
 from harness.ops.cpu.products import matmul
-from harness.ops.cpu.runtime import Array, as_array, helper, kernel, pad_rows, scratch, task
+from harness.ops.cpu.runtime import Array, as_array, helper, kernel, pad_rows, scratch, share_count, share_of_body, task
 from harness.ops.cpu.simd import LANES, fma, if_above, load, load_whole, prefetch, splat, store
 from harness.ops.norm import NormState
 
@@ -28,7 +28,7 @@ def temporal_branches(
     coefficients = _coefficients(len(x), statistics, norm.weight, norm.shift)
     taps = pad_rows(kernels.permute(0, 3, 2, 1))  # (branch, tap, input, output)
     out = empty_like(x[:, ::stride])
-    _forward(_quarters(x), coefficients, taps, stride, _quarters(out))
+    _forward(_quarters(x), coefficients, taps, stride, _quarters(out), share_count())
     return out, None, torch.from_numpy(statistics), taps
 
 
@@ -48,7 +48,7 @@ def temporal_branches_backward(
     taps = taps[..., : x.shape[-1] // 4]
     reversed_taps = pad_rows(taps.mT.flip(1))
     d_normalised = empty_like(x)
-    d_taps = torch.empty(len(x), *taps.shape)
+    d_taps = torch.zeros(share_count(), *taps.shape)
     _backward(_quarters(x), coefficients, reversed_taps, stride, _quarters(gradient), _quarters(d_normalised), d_taps)
     d_x, _, d_parameters = normalise_backward(
         [d_normalised], None, None, x, None, None, None, statistics, weight, None, groups, measured
@@ -101,16 +101,20 @@ def _windows(series: Array, dilation: int, stride: int, frames: int, channels: i
 
 
 @kernel
-def _forward(x: Array, affine: Array, kernels: Array, stride: int, out: Array) -> None:
-    for b in prange(len(x)):
-        _forward_body(x[b], affine[b], kernels, stride, out[b])
+def _forward(x: Array, affine: Array, kernels: Array, stride: int, out: Array, shares: int) -> None:
+    for share in prange(shares):
+        for b in range(len(x)):
+            start, stop = share_of_body(share, shares, b, len(x), x.shape[2])
+            if start < stop:
+                _forward_body(x[b], start, stop, affine[b], kernels, stride, out[b])
 
 
 @task
-def _forward_body(x: Array, affine: Array, kernels: Array, stride: int, out: Array) -> None:
-    frames, joints, _, channels = x.shape
+def _forward_body(x: Array, start: int, stop: int, affine: Array, kernels: Array, stride: int, out: Array) -> None:
+    """For the joints from `start` to `stop`."""
+    frames, _, _, channels = x.shape
     active = scratch(PLAIN, frames + 2 * PAD, channels)
-    for v in range(joints):
+    for v in range(start, stop):
         _activate(x[:, v], affine, active)
         for branch, dilation in enumerate(DILATIONS):
             _fetch(x, v, branch)
@@ -131,19 +135,26 @@ def _forward_body(x: Array, affine: Array, kernels: Array, stride: int, out: Arr
 def _backward(
     x: Array, affine: Array, reversed_kernels: Array, stride: int, gradient: Array, d_x: Array, d_kernels: Array
 ) -> None:
-    for b in prange(len(x)):
-        _backward_body(x[b], affine[b], reversed_kernels, stride, gradient[b], d_x[b], d_kernels[b])
+    for share in prange(len(d_kernels)):
+        for b in range(len(x)):
+            start, stop = share_of_body(share, len(d_kernels), b, len(x), x.shape[2])
+            if start < stop:
+                _backward_body(
+                    x[b], start, stop, affine[b], reversed_kernels, stride, gradient[b], d_x[b], d_kernels[share]
+                )
 
 
 @task
 def _backward_body(
-    x: Array, affine: Array, reversed_kernels: Array, stride: int, gradient: Array, d_x: Array, d_kernels: Array
-) -> None:
-    frames, joints, branches, channels = x.shape
+    x: Array, start: int, stop: int, affine: Array, reversed_kernels: Array, stride: int,
+    gradient: Array, d_x: Array, d_kernels: Array,
+) -> None:  # fmt: skip
+    """For the joints from `start` to `stop`. Their gradient of the kernels is added to `d_kernels`."""
+    frames, _, branches, channels = x.shape
     active, d_out = scratch(PLAIN, frames + 2 * PAD, channels), scratch(branches, frames + 2 * PAD, channels)
     d_active = scratch(PLAIN, frames + 2 * PAD, channels)
     d_strided = d_out[:, PAD : PAD + frames : stride]  # the frames that a stride skips stay zero
-    for v in range(joints):
+    for v in range(start, stop):
         _activate(x[:, v], affine, active)
         for branch in range(branches):
             _copy(gradient[:, v, branch], d_strided[branch])
@@ -154,7 +165,7 @@ def _backward_body(
             matmul(windows, reversed_kernels[branch], d_active[branch, PAD : PAD + frames, :channels], False)
             inputs = _windows(active[branch], dilation, stride, len(gradient), channels).transpose(0, 2, 1)
             for tap in range(TAPS):
-                matmul(inputs[tap : tap + 1], d_strided[branch : branch + 1], d_kernels[branch, tap, :, 0:], v > 0)
+                matmul(inputs[tap : tap + 1], d_strided[branch : branch + 1], d_kernels[branch, tap, :, 0:], True)
         _unpool(active[POOL], d_out[POOL], d_active[POOL])
         for branch in range(PLAIN):
             for t in range(frames):
