@@ -20,6 +20,7 @@ from harness.ops import compilation
 from harness.ops.backends import backend_for
 from harness.ops.cpu.columns import blend, moments
 from harness.ops.cpu.memory import Arena, empty
+from harness.ops.cpu.rectified import rectified
 from harness.ops.cpu.runtime import kernel
 from harness.ops.cpu.simd import splat, store
 
@@ -34,8 +35,9 @@ def test_bfloat16_rounds_as_torch_does_at_any_width(rows, columns):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_relu_does_not_hide_nan(dtype):
-    x = torch.tensor([[[torch.nan, -1, torch.inf]]], dtype=dtype)
-    torch.testing.assert_close(blend(x, np.float32(1), 0, relu=True), x.relu(), equal_nan=True)
+    x = torch.tensor([torch.nan, -1, torch.inf], dtype=dtype).view(1, 1, 1, 3)
+    y, _, _ = rectified(x, np.ones((1, 3), np.float32), np.zeros((1, 3), np.float32), None)
+    torch.testing.assert_close(y, x.relu(), equal_nan=True)
 
 
 def test_a_large_mean_does_not_swamp_the_variance():

@@ -9,12 +9,14 @@ from torch import Tensor
 from harness.ops.aggregation import Relation, expansion_matrix
 from harness.ops.cpu.columns import add_to
 from harness.ops.cpu.memory import empty, empty_like
+from harness.ops.cpu.operands import operand, pack, pack_rows, row_operand
 from harness.ops.cpu.products import contract, matmul
 from harness.ops.cpu.runtime import Array, helper, kernel, pad_rows, scratch, share_count, share_of_body, task
 from harness.ops.cpu.simd import LANES, Vector, fma, if_above, load, load_whole, splat, store, touch
 
 CHANNELS = 32  # at a time: a cache line of bfloat16
-FRAMES_FORWARD, FRAMES_BACKWARD = 4, 16  # unpacked at a time, to stay within the first and second caches
+FRAMES_FORWARD = 4  # packed at a time, to stay within the first cache
+FRAMES_BACKWARD = 32  # and within the second
 
 
 def aggregate(values: Tensor, bias: Tensor, shared: Tensor, *terms: Tensor) -> tuple[Tensor, None, Tensor]:
@@ -37,7 +39,8 @@ def aggregate_backward(
     d_expansion = torch.empty(bodies, *expansion.shape[:2], channels)
     d_bias = torch.zeros(bodies, *bias.shape)
     d_values = empty_like(values)
-    inputs = (first, second, shared, expansion, values.contiguous(), bias.contiguous(), pad_rows(expansion.mT))
+    transposed = pad_rows(expansion[..., :channels].mT)
+    inputs = (first, second, shared, expansion, values.contiguous(), bias.contiguous(), transposed)
     _backward(*inputs, gradient, d_first, d_second, d_shared, d_expansion, d_values, d_bias)
 
     d_weight, d_relation_bias, _ = d_expansion.sum(dim=0).split([first.shape[-1], 1, shared.shape[2]], dim=1)
@@ -84,15 +87,6 @@ def _factor(first: Array, second: Array, shared: Array, out: Array) -> None:
                 out[v * joints + u, hidden + 1 + group] = shared[group, u, v]
 
 
-@helper
-def _unpack(source: Array, bias: Array, out: Array) -> None:
-    """(T, V, channels) plus a bias, as float32."""
-    for t in range(source.shape[0]):
-        for v in range(source.shape[1]):
-            for c in range(0, source.shape[2], LANES):
-                store(out, (t, v, c), load(source, (t, v, c)) + load(bias, (c,)))
-
-
 @task
 def _warm(array: Array) -> None:
     """Read an array in order. From memory that is three times as fast as the strides in which it is then used."""
@@ -125,21 +119,30 @@ def _forward_body(
     first: Array, second: Array, shared: Array, expansion: Array, values: Array, bias: Array, out: Array
 ) -> None:
     frames, joints, partitions, channels = values.shape
-    width, most = expansion.shape[1], min(channels, CHANNELS)
-    factor, topology = scratch(partitions, joints**2, width), scratch(partitions, joints**2, most)
-    by_output = topology.reshape(partitions * joints, joints, -1).transpose(1, 0, 2)
-    unpacked = scratch(FRAMES_FORWARD, partitions * joints, most)
+    width = expansion.shape[1]
+    most = min(channels, CHANNELS)
+    factor = scratch(partitions, joints**2, width)
     for k in range(partitions):
         _factor(first[k], second[k], shared[k], factor[k])
+    factor_rows = pack_rows(factor[:, :, :width], row_operand(values, partitions, joints**2, width))
+    expanding = operand(values, partitions, width, most)
+    built = scratch(joints, joints, most)  # one partition's topology, by [v, u]
+
+    # A sum runs over all partitions at once: each has `span` elements of the middle axis.
+    span = operand(values, 1, joints, 1).shape[1]
+    topology = scratch(joints, partitions * span, most).view(expanding.dtype)
+    packed = scratch(FRAMES_FORWARD, partitions * span, most).view(expanding.dtype)
     for c in range(0, channels, CHANNELS):
-        these, count = slice(c, c + CHANNELS), min(CHANNELS, channels - c)
+        these = slice(c, c + CHANNELS)
+        pack(expansion[:, :, these], expanding)
         for k in range(partitions):
-            matmul(factor[k : k + 1, :, :width], expansion[k : k + 1, :, these], topology[k, :, :count], False)
+            matmul(factor_rows[k : k + 1], expanding[k : k + 1], built.reshape(joints**2, -1), False)
+            pack(built.transpose(1, 0, 2), topology[:, k * span :])
         for t in range(0, frames, FRAMES_FORWARD):
             now = slice(t, t + FRAMES_FORWARD)
             for k in range(partitions):
-                _unpack(values[now, :, k, these], bias[k, these], unpacked[:, k * joints :])
-            contract(unpacked, by_output, out[now, :, these], False)
+                pack(values[now, :, k, these], packed[:, k * span :], bias[k, these])
+            contract(packed, topology, out[now, :, these], False)
 
 
 @kernel
@@ -169,46 +172,51 @@ def _backward_partition(
     d_expansion: Array, d_values: Array, d_bias: Array,
 ) -> None:  # fmt: skip
     frames, joints, channels = values.shape
-    width, most = expansion.shape[1], min(channels, CHANNELS)
-    topology, d_topology = scratch(joints, joints, most), scratch(joints, joints, most)  # by [v, u]
-    rows, d_rows = topology.reshape(joints**2, -1), d_topology.reshape(1, joints**2, -1)
-    unpacked, d_out = scratch(FRAMES_BACKWARD, joints, most), scratch(FRAMES_BACKWARD, joints, most)
-    no_bias = scratch(1, 1, most)[0, 0]
+    width = expansion.shape[1]
+    most = min(channels, CHANNELS)
+    factor_rows = pack_rows(factor[:1, :, :width], row_operand(values, 1, joints**2, width))
+    factor_columns = pack(factor[:1], operand(values, 1, joints**2, width)).transpose(0, 2, 1)
+    built = scratch(joints, joints, most)  # the topology, by [v, u]
+    d_built = scratch(joints, joints, most)
+    d_pairs = d_built.reshape(1, joints**2, -1)
+
+    expanding = operand(values, 1, width, most)
+    narrowing = operand(values, 1, most, width)
+    topology = operand(values, joints, joints, most)
+    gradient_by_frame = operand(values, FRAMES_BACKWARD, joints, most)
+    gradient_by_joint = operand(values, joints, FRAMES_BACKWARD, most)
+    values_by_joint = operand(values, joints, FRAMES_BACKWARD, most)
+    d_columns = operand(values, 1, joints**2, most)
+    d_rows = row_operand(values, 1, joints**2, most)
     for c in range(0, channels, CHANNELS):
-        these, count = slice(c, c + CHANNELS), min(CHANNELS, channels - c)
-        matmul(factor[:1, :, :width], expansion[:, :, these], rows[:, :count], False)
-        d_total = scratch(1, joints, most)[0]
+        these = slice(c, c + CHANNELS)
+        count = min(CHANNELS, channels - c)
+        matmul(factor_rows, pack(expansion[:, :, these], expanding), built.reshape(joints**2, -1), False)
+        pack(built, topology)
         for t in range(0, frames, FRAMES_BACKWARD):
-            length = min(FRAMES_BACKWARD, frames - t)
-            _unpack(gradient[t : t + length, :, these], no_bias, d_out)
-            _unpack(values[t : t + length, :, these], bias[these], unpacked)
-            contract(d_out, topology, d_values[t : t + length, :, these], False)
-            by_input, by_output = unpacked[:length].transpose(1, 0, 2), d_out.transpose(1, 0, 2)
-            contract(by_input, by_output, d_topology[:, :, :count], t > 0)
-            _add_frames(d_out[:length], d_total)
-        _bias_gradient(topology, d_total, d_bias[these])
-        matmul(factor[:1].transpose(0, 2, 1), d_rows, d_expansion[:, these], False)
-        matmul(d_rows[:, :, :count], transposed[:, these], factor[1], True)
+            now = slice(t, t + FRAMES_BACKWARD)
+            d_out = gradient[now, :, these]
+            contract(pack(d_out, gradient_by_frame), topology, d_values[now, :, these], False)
+            inputs = pack(values[now, :, these].transpose(1, 0, 2), values_by_joint, bias[these])
+            contract(inputs, pack(d_out.transpose(1, 0, 2), gradient_by_joint), d_built, t > 0)
+        _bias_gradient(built, gradient[:, :, these], d_bias[these])
+        matmul(factor_columns, pack(d_pairs, d_columns), d_expansion[:, these], False)
+        matmul(pack_rows(d_pairs[:, :, :count], d_rows), pack(transposed[:, these], narrowing), factor[1], True)
 
 
 @helper
-def _add_frames(frames: Array, total: Array) -> None:
-    for u in range(frames.shape[1]):
-        for c in range(0, frames.shape[2], LANES):
-            partial = splat(0)
-            for t in range(len(frames)):
-                partial = partial + load_whole(frames, (t, u, c))
-            add_to(total, (u, c), partial)
-
-
-@helper
-def _bias_gradient(topology: Array, d_total: Array, out: Array) -> None:
+def _bias_gradient(topology: Array, gradient: Array, out: Array) -> None:
     """The bias reaches each output through every edge into it."""
     for c in range(0, len(out), LANES):
         total = splat(0)
-        for v in range(len(topology)):
-            for u in range(len(topology)):
-                total = fma(load_whole(topology, (v, u, c)), load_whole(d_total, (u, c)), total)
+        for u in range(len(topology)):
+            edges = splat(0)
+            for v in range(len(topology)):
+                edges = edges + load_whole(topology, (v, u, c))
+            over_time = splat(0)
+            for t in range(len(gradient)):
+                over_time = over_time + load(gradient, (t, u, c))
+            total = fma(edges, over_time, total)
         store(out, (c,), total)
 
 

@@ -1,14 +1,13 @@
 """The two inner loops in which the kernels spend their time, tiled to fill the registers.
 
 A tile that overhangs an edge repeats the last row, and so writes the same result twice.
+Both sides of a product are operands, which operands.py makes. Sums are always float32.
 """
 
 from collections.abc import Callable
 
-from numba import uint64  # an unsigned index needs no check for being negative
-
 from harness.ops.cpu.runtime import Array, helper
-from harness.ops.cpu.simd import LANES, WIDE, fma, load, load_whole, registers, renamed, splat, store
+from harness.ops.cpu.simd import LANES, WIDE, load, load_splat, load_whole, multiply_add, registers, renamed, store
 
 ROWS, COLUMNS = (4, 5) if WIDE else (2, 5)
 TILE = ROWS * COLUMNS
@@ -29,10 +28,10 @@ def _strip(rows: int, vectors: int) -> Callable[[Array, Array, Array, int, bool]
             for g in range(a.shape[0]):
                 for k in range(a.shape[2]):
                     for i in range(rows):
-                        left = splat(a[g, uint64(min(m + i, last)), k])
+                        left = load_splat(a, (g, min(m + i, last), k))
                         for j in range(vectors):
                             right = load_whole(b, (g, k, n + j * LANES))
-                            sums[i * vectors + j] = fma(left, right, sums[i * vectors + j])
+                            sums[i * vectors + j] = multiply_add(b, left, right, sums[i * vectors + j])
             for i in range(rows):
                 for j in range(vectors):
                     store(out, (min(m + i, last), n + j * LANES), sums[i * vectors + j])
@@ -76,7 +75,7 @@ def _contract(a: Array, b: Array, out: Array, c: int, accumulate: bool) -> None:
                     right = load_whole(b, (min(n + j, last_column), k, c))
                     for i in range(ROWS):
                         left = load_whole(a, (min(m + i, last_row), k, c))
-                        sums[i * COLUMNS + j] = fma(left, right, sums[i * COLUMNS + j])
+                        sums[i * COLUMNS + j] = multiply_add(b, left, right, sums[i * COLUMNS + j])
             for i in range(ROWS):
                 for j in range(COLUMNS):
                     store(out, (min(m + i, last_row), min(n + j, last_column), c), sums[i * COLUMNS + j])

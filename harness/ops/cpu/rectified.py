@@ -20,8 +20,8 @@ def rectified(x: Tensor, gain: Array, offset: Array, add: Tensor | None) -> tupl
     """y = ReLU(gain · x + offset + add), with its mean and its deviation over time. `gain` is (B or 1, C)."""
     bodies, _, joints, channels = x.shape
     y = empty_like(x)
-    mean = np.empty((bodies, joints, channels), np.float32)
-    std = np.empty_like(mean)
+    mean = np.zeros((bodies, joints, channels), np.float32)
+    std = np.zeros_like(mean)
     _forward(x, gain, offset, x[:0] if add is None else add, y, mean, std, share_count())
     return y, torch.from_numpy(mean), torch.from_numpy(std)
 
@@ -40,25 +40,30 @@ def _forward(x: Array, gain: Array, offset: Array, add: Array, y: Array, mean: A
 def _forward_body(
     x: Array, start: int, stop: int, gain: Array, offset: Array, add: Array, y: Array, mean: Array, std: Array
 ) -> None:
-    """For the joints from `start` to `stop`. Welford's update gathers the squares in `std`."""
-    for t in range(len(x)):
-        weight = splat(1 / (t + 1))
+    """For the joints from `start` to `stop`.
+
+    Sums are taken about the first frame, so that a large mean does not swamp the variance. They gather in `mean`
+    and `std` until the last frame.
+    """
+    frames, _, channels = x.shape
+    for t in range(frames):
         for v in range(start, stop):
-            for c in range(0, x.shape[2], LANES):
+            for c in range(0, channels, LANES):
                 value = fma(load(gain, (c,)), load(x, (t, v, c)), load(offset, (c,)))
                 if len(add):
                     value = value + load(add, (0, t, v, c))
                 store(y, (t, v, c), rectify(value))
+                distance = load(y, (t, v, c)) - load(y, (0, v, c))
+                add_to(mean, (v, c), distance)
+                add_to(std, (v, c), distance * distance)
 
-                rounded = load(y, (t, v, c))
-                old_mean = load(mean, (v, c)) if t else rounded
-                squares = load(std, (v, c)) if t else splat(0)
-                new_mean = fma(rounded - old_mean, weight, old_mean)
-                store(mean, (v, c), new_mean)
-                store(std, (v, c), fma(rounded - old_mean, rounded - new_mean, squares))
+    share = splat(1 / frames)
     for v in range(start, stop):
-        for c in range(0, x.shape[2], LANES):
-            store(std, (v, c), sqrt(fma(load(std, (v, c)), splat(1 / len(x)), splat(EPSILON))))
+        for c in range(0, channels, LANES):
+            distance = share * load(mean, (v, c))
+            variance = rectify(share * load(std, (v, c)) - distance * distance)
+            store(mean, (v, c), load(y, (0, v, c)) + distance)
+            store(std, (v, c), sqrt(variance + splat(EPSILON)))
 
 
 def rectified_backward(

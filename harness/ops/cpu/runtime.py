@@ -25,7 +25,7 @@ from harness.ops.cpu.simd import LANES, renamed
 type Array = NDArray[Any]  # float32, or bfloat16 as uint16
 
 # Numba would notice a change only in a kernel's own file, and go on using code compiled from old helpers.
-_HELPERS = ("simd.py", "runtime.py", "products.py", "columns.py", "../constants.py")
+_HELPERS = ("simd.py", "runtime.py", "operands.py", "products.py", "columns.py", "../constants.py")
 _SOURCES = b"".join((Path(__file__).parent / name).read_bytes() for name in _HELPERS)
 _EDITION = f"{hashlib.sha256(_SOURCES).hexdigest()[:8]}x{LANES}"
 

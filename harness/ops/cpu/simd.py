@@ -1,7 +1,8 @@
 """A vector of float32 lanes for Numba, which by itself will not hold a tile of them in registers.
 
-Kernels see bfloat16 tensors as uint16 arrays. `load` and `store` convert, so all arithmetic is float32.
-This is the only file that speaks LLVM; the instructions are portable, and LLVM picks the processor's own.
+Kernels see bfloat16 tensors as uint16 arrays. `load` and `store` convert, so arithmetic is float32.
+A uint32 array holds two bfloat16 numbers in each lane, for the dot-product instruction (see products.py).
+This is the only file that speaks LLVM. Its instructions are portable, but for those that `HAS_BFLOAT` guards.
 """
 
 import operator
@@ -16,10 +17,23 @@ from numba.extending import intrinsic, models, overload, register_model
 
 WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"  # 32 registers of 16 lanes, or else 16 of 8
 LANES = 16 if WIDE else 8
+HAS_BFLOAT = WIDE and torch.cpu._is_avx512_bf16_supported()
 
 type Vector = Any
 I32 = ir.IntType(32)
 FLOATS, WORDS, HALVES, BITS = (ir.VectorType(t, LANES) for t in (ir.FloatType(), I32, ir.IntType(16), ir.IntType(1)))
+
+
+class BFloatType(ir.Type):  # type: ignore[misc]
+    """LLVM's bfloat, which llvmlite does not name."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+BFLOAT = BFloatType()
+BFLOATS = ir.VectorType(BFLOAT, LANES)
+BFLOAT_PAIRS = ir.VectorType(BFLOAT, 2 * LANES)
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -70,6 +84,15 @@ def _suffix(lanes: Any) -> str:
     return f"v{LANES}{'i16' if lanes == HALVES else 'f32'}.p0"
 
 
+def _round_to_bfloat(builder: Any, floats: Any) -> Any:
+    """The bits of the nearest bfloat16 numbers, with ties to even."""
+    if HAS_BFLOAT:
+        return builder.bitcast(_call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", BFLOATS, floats), HALVES)
+    bits = builder.bitcast(floats, WORDS)
+    half = builder.add(WORDS(0x7FFF), builder.and_(builder.lshr(bits, WORDS(16)), WORDS(1)))
+    return builder.trunc(builder.lshr(builder.add(bits, half), WORDS(16)), HALVES)
+
+
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `array[index]`, with zeros past the end of the row."""
@@ -92,12 +115,12 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def load_whole(typing: Any, array: Any, index: Any) -> Any:
-    """`load` without its check, for float32 rows that are padded to whole vectors."""
+    """`load` without its check, for rows of 32-bit elements that are padded to whole vectors."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_locate(context, builder, signature, arguments)[0], align=1)
 
-    return (vector(array, index), emit) if array.dtype == types.float32 else None
+    return (vector(array, index), emit) if array.dtype.bitwidth == 32 else None
 
 
 @intrinsic
@@ -107,9 +130,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         (pointer, left), lanes = _locate(context, builder, signature, arguments), arguments[2]
         if array.dtype == types.uint16:
-            bits = builder.bitcast(lanes, WORDS)
-            half = builder.add(WORDS(0x7FFF), builder.and_(builder.lshr(bits, WORDS(16)), WORDS(1)))
-            lanes = builder.trunc(builder.lshr(builder.add(bits, half), WORDS(16)), HALVES)
+            lanes = _round_to_bfloat(builder, lanes)
         name = f"llvm.masked.store.{_suffix(lanes.type)}"
         _masked(
             builder,
@@ -119,6 +140,52 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
         )
 
     return types.void(array, index, vector), emit
+
+
+@intrinsic
+def load_splat(typing: Any, array: Any, index: Any) -> Any:
+    """The 32 bits at `array[index]`, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, _ = _locate(context, builder, signature, arguments)
+        return _broadcast(builder, builder.load(builder.bitcast(pointer, ir.FloatType().as_pointer())))
+
+    return vector(array, index), emit
+
+
+@intrinsic
+def holds_pairs(typing: Any, array: Any) -> Any:
+    """Whether each element of the array is two bfloat16 numbers. The compiler knows, so the test costs nothing."""
+    answer = array.dtype == types.uint32
+    return types.boolean(array), lambda context, *_: context.get_constant(types.boolean, answer)
+
+
+@intrinsic(prefer_literal=True)
+def pairs(typing: Any, first: Any, second: Any, interleaved: Any) -> Any:
+    """Two vectors as bfloat16 in the space of one: lane by lane if `interleaved`, or else one after the other."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        order = list(range(2 * LANES))
+        if interleaved.literal_value:
+            order = [lane + side * LANES for lane in range(LANES) for side in (0, 1)]
+        halves = [_round_to_bfloat(builder, floats) for floats in values[:2]]
+        return builder.bitcast(builder.shuffle_vector(*halves, ir.VectorType(I32, 2 * LANES)(order)), FLOATS)
+
+    return vector(vector, vector, interleaved), emit
+
+
+@intrinsic
+def multiply_add(typing: Any, source: Any, a: Any, b: Any, c: Any) -> Any:
+    """a · b + c, for a and b loaded from arrays like `source`. If those hold pairs, both products are added."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _, left, right, total = values
+        if source.dtype != types.uint32:
+            return _call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, left, right, total)
+        factors = [builder.bitcast(factor, BFLOAT_PAIRS) for factor in (left, right)]
+        return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, total, *factors)
+
+    return vector(source, vector, vector, vector), emit
 
 
 @intrinsic

@@ -12,6 +12,7 @@ from harness.ops.constants import POOL_BRANCH as POOL
 from harness.ops.cpu.columns import rectify
 from harness.ops.cpu.memory import empty_like
 from harness.ops.cpu.norm import affine, as_rows, measure, normalise_backward
+from harness.ops.cpu.operands import operand, pack, pack_rows, row_operand
 from harness.ops.cpu.products import matmul
 from harness.ops.cpu.runtime import Array, as_array, helper, kernel, pad_rows, scratch, share_count, share_of_body, task
 from harness.ops.cpu.simd import LANES, fma, if_above, load, load_whole, prefetch, splat, store
@@ -93,11 +94,20 @@ def _fetch(x: Array, joint: int, branch: int) -> None:
 
 
 @task
-def _windows(series: Array, dilation: int, stride: int, frames: int, channels: int) -> Array:
+def _windows(series: Array, dilation: int, stride: int, frames: int) -> Array:
     """A padded series as [tap, output frame, channel]."""
     frame, channel = series.strides
     start = series[PAD - dilation * (TAPS // 2) :]
-    return as_strided(start, (TAPS, frames, channels), (dilation * frame, stride * frame, channel))
+    return as_strided(start, (TAPS, frames, series.shape[1]), (dilation * frame, stride * frame, channel))
+
+
+@task
+def _packed_taps(features: Array, kernels: Array) -> Array:
+    """The kernels (branch, tap, input, output) as an operand for each branch."""
+    branches, _, inputs, outputs = kernels.shape
+    packed = operand(features, branches * TAPS, inputs, outputs)
+    pack(kernels.reshape(-1, inputs, outputs), packed)
+    return packed.reshape(branches, TAPS, -1, outputs)
 
 
 @kernel
@@ -114,13 +124,16 @@ def _forward_body(x: Array, start: int, stop: int, affine: Array, kernels: Array
     """For the joints from `start` to `stop`."""
     frames, _, _, channels = x.shape
     active = scratch(PLAIN, frames + 2 * PAD, channels)
+    inputs = row_operand(x, len(DILATIONS), frames + 2 * PAD, channels)
+    taps = _packed_taps(x, kernels)
     for v in range(start, stop):
         _activate(x[:, v], affine, active)
+        pack_rows(active[: len(DILATIONS), :, :channels], inputs)
         for branch, dilation in enumerate(DILATIONS):
             _fetch(x, v, branch)
             _fetch(out, v, branch)
-            windows = _windows(active[branch], dilation, stride, len(out), channels)
-            matmul(windows, kernels[branch], out[:, v, branch], False)
+            windows = _windows(inputs[branch], dilation, stride, len(out))
+            matmul(windows, taps[branch], out[:, v, branch], False)
         for t in range(len(out)):
             at = PAD + t * stride
             for c in range(0, channels, LANES):
@@ -154,18 +167,24 @@ def _backward_body(
     active, d_out = scratch(PLAIN, frames + 2 * PAD, channels), scratch(branches, frames + 2 * PAD, channels)
     d_active = scratch(PLAIN, frames + 2 * PAD, channels)
     d_strided = d_out[:, PAD : PAD + frames : stride]  # the frames that a stride skips stay zero
+    taps = _packed_taps(x, reversed_kernels)
+    d_rows = row_operand(x, len(DILATIONS), frames + 2 * PAD, channels)
+    d_columns = operand(x, len(DILATIONS), len(gradient), channels)
+    inputs = operand(x, TAPS, len(gradient), channels)
     for v in range(start, stop):
         _activate(x[:, v], affine, active)
         for branch in range(branches):
             _copy(gradient[:, v, branch], d_strided[branch])
+        pack_rows(d_out[: len(DILATIONS), :, :channels], d_rows)
+        pack(d_strided[: len(DILATIONS)], d_columns)
         for branch, dilation in enumerate(DILATIONS):
             for array in (x, gradient, d_x):
                 _fetch(array, v, branch)
-            windows = _windows(d_out[branch], dilation, 1, frames, channels)
-            matmul(windows, reversed_kernels[branch], d_active[branch, PAD : PAD + frames, :channels], False)
-            inputs = _windows(active[branch], dilation, stride, len(gradient), channels).transpose(0, 2, 1)
+            windows = _windows(d_rows[branch], dilation, 1, frames)
+            matmul(windows, taps[branch], d_active[branch, PAD : PAD + frames, :channels], False)
+            by_input = pack(_windows(active[branch], dilation, stride, len(gradient)), inputs).transpose(0, 2, 1)
             for tap in range(TAPS):
-                matmul(inputs[tap : tap + 1], d_strided[branch : branch + 1], d_kernels[branch, tap, :, 0:], True)
+                matmul(by_input[tap : tap + 1], d_columns[branch : branch + 1], d_kernels[branch, tap], True)
         _unpool(active[POOL], d_out[POOL], d_active[POOL])
         for branch in range(PLAIN):
             for t in range(frames):
