@@ -141,7 +141,10 @@ class Learner:
     @torch.no_grad()
     def probabilities(self, batches: Iterable[Batch], decay: float) -> Tensor:
         """(clips, classes), by the average with this decay."""
-        forward = functools.partial(self._logits, self.averages.networks[decay].eval())
+        network = self.averages.networks[decay]
+        if network.training:  # setting the mode walks every module, which takes a twentieth of one clip's time
+            network.eval()
+        forward = functools.partial(self._logits, network)
         if self._graphs is None:
             logits = [forward(batch) for batch in batches]
         else:

@@ -40,6 +40,52 @@ def test_relu_does_not_hide_nan(dtype):
     torch.testing.assert_close(y, x.relu(), equal_nan=True)
 
 
+def with_gradients(function, features, parameters):
+    inputs = [tensor.clone().requires_grad_() for tensor in (features, *parameters)]
+    out = function(*inputs)
+    probe = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).bfloat16()
+    return [out, *torch.autograd.grad(out, inputs, probe.to(out.dtype))]
+
+
+def assert_bfloat16_is_near_float32(function, feature_shape, parameter_shapes, threads):
+    """Each operator alone, where no ReLU flips and so the tolerance can be tight."""
+    torch.manual_seed(0)
+    features = torch.randn(feature_shape).bfloat16()
+    parameters = [torch.randn(shape) for shape in parameter_shapes]
+    with ops.plain_torch():
+        expected = with_gradients(function, features.float(), parameters)
+    torch.set_num_threads(threads)
+    found = with_gradients(function, features, parameters)
+    for actual, wanted in zip(found, expected, strict=True):
+        assert (actual - wanted).norm() < 0.02 * wanted.norm()
+
+
+@pytest.mark.parametrize(
+    ("bodies", "frames", "joints", "channels", "hidden", "threads"),
+    [(1, 35, 5, 67, 15, 3), (3, 1, 4, 3, 33, 1), (2, 4, 25, 48, 8, 5)],
+)
+def test_aggregation_in_bfloat16_on_odd_shapes(bodies, frames, joints, channels, hidden, threads):
+    def aggregate(values, bias, shared, *relation):
+        return ops.aggregate(values, bias, shared, ops.Relation(*relation, alpha=torch.tensor(0.3)))
+
+    factor = (bodies, joints, 3, hidden)
+    shapes = [(3, channels), (bodies, 3, 1, joints, joints), factor, factor, (3, hidden, channels), (3, 1, channels)]
+    assert_bfloat16_is_near_float32(aggregate, (bodies, frames, joints, 3, channels), shapes, threads)
+
+
+@pytest.mark.parametrize(
+    ("bodies", "frames", "quarter", "stride", "threads"), [(1, 9, 35, 2, 3), (3, 6, 1, 1, 1), (2, 7, 16, 1, 5)]
+)
+def test_temporal_branches_in_bfloat16_on_odd_shapes(bodies, frames, quarter, stride, threads):
+    ones = torch.ones(3 * quarter)
+    norm = ops.NormState(ones, 0 * ones, 0 * ones, ones, groups=0, training=False)
+
+    def branches(x, kernels):
+        return ops.temporal_branches(x, 0 * ones, norm, kernels, stride)
+
+    assert_bfloat16_is_near_float32(branches, (bodies, frames, 4, 4 * quarter), [(2, quarter, quarter, 5)], threads)
+
+
 def test_a_large_mean_does_not_swamp_the_variance():
     x = 1000 + 0.01 * torch.randn(2, 3000, 5)
     np.testing.assert_allclose(moments(x)[1], x.double().var(dim=1, correction=0), rtol=1e-3)
@@ -97,7 +143,7 @@ def test_compiling_is_announced_and_timed(monkeypatch, caplog):
     monkeypatch.setattr(compilation, "_announced", False)
     monkeypatch.setattr(logging.getLogger("harness"), "handlers", [])
     before = compilation.seconds_so_far()
-    assert numba.njit(parallel=True)(lambda: 1)() == 1
+    assert numba.njit(parallel=True)(lambda: np.ones(3).sum())() == 3
     assert compilation.seconds_so_far() > before
     assert "Compiling kernels" in caplog.text
 

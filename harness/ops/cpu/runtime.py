@@ -98,8 +98,9 @@ def share_count() -> int:
 @helper
 def share_of_body(share: int, shares: int, body: int, bodies: int, parts: int) -> tuple[int, int]:
     """Where a share starts and stops among one body's parts. Shares are equal, even if there is only one body."""
-    start = np.int64(share) * bodies * parts // shares - body * parts
-    stop = (np.int64(share) + 1) * bodies * parts // shares - body * parts
+    number: Any = np.int64(share)  # `prange` counts unsigned
+    start = number * bodies * parts // shares - body * parts
+    stop = (number + 1) * bodies * parts // shares - body * parts
     return max(start, 0), min(stop, parts)
 
 
