@@ -63,7 +63,7 @@ def first_steps(trial: Trial) -> Figures:
     scored += len(run.scored_rows["test"]) * bool(trial.held_out)
     hours = (train.epochs * len(run.train_rows) * training + scored * scoring) / 3600
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        Checkpoints(Order(trial=trial, output=Path(folder)), run.learner).save([])
+        Checkpoints(Order(trial=trial, output=Path(folder))).save(run.learner, [])
         return {"clips/s": 1 / training, "hours": hours, "checkpoint MB": 1000 * _gigabytes(Path(folder))}
 
 

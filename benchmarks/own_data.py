@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from benchmarks.bench import Bench, Figures, Row
 from harness.layouts import NTU
@@ -115,7 +116,10 @@ def predicting(bench: Bench) -> Iterator[Row]:
     """With four fused streams as `harness init` sizes them for 100 clips."""
     study = bench.new_output() / "small.yaml"
     bench.python("-m", "harness", "init", _store(bench, 100), "--out", study)
-    bench.python("-m", "harness.launch", study, "train.epochs=1", "--serial")
+    settings = yaml.safe_load(study.read_text())
+    settings["recipe"]["train"]["epochs"] = 1  # in the file, since an override would make another study
+    study.write_text(yaml.safe_dump(settings))
+    bench.python("-m", "harness.launch", study, "--serial")
     yield _row(bench, "`predict`, one clip", *(["predict", study, _source(bench, "npy", s)] for s in SCALES))
     yield _row(bench, "`predict`, 200 clips", *(["predict", study, _source(bench, "npy", 200 * s)] for s in SCALES))
     windowed = (["predict", study, _recording(bench, 9000 * s), "--window", FRAMES] for s in SCALES)
