@@ -22,7 +22,7 @@ from harness.ops.cpu.columns import blend, moments
 from harness.ops.cpu.memory import Arena, empty
 from harness.ops.cpu.rectified import rectified
 from harness.ops.cpu.runtime import kernel
-from harness.ops.cpu.simd import splat, store
+from harness.ops.cpu.simd import WIDE, splat, store
 
 pytestmark = pytest.mark.skipif(backend_for(torch.zeros(1)) != "numba", reason="the kernels need AVX2")
 
@@ -115,6 +115,7 @@ def test_no_two_compiled_functions_share_a_name():
     assert len(distinct) == len({name for name, *_ in distinct}) > 20
 
 
+@pytest.mark.skipif(not WIDE, reason="every other test uses them on this processor")
 def test_the_narrower_vectors_of_avx2():
     test = "tests/models/test_block.py::test_each_shape[block8-width44-all-torch.float32-train]"
     narrow = os.environ | {"ATEN_CPU_CAPABILITY": "avx2", "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
