@@ -1,3 +1,3 @@
 """A training harness for skeleton-based action recognition."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"

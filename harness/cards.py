@@ -11,6 +11,7 @@ from harness.task import Task
 
 VERSION = 2  # version 1 has no statistics of the training poses
 FILE = "model.safetensors"
+REPAIR = "Copy it again, or launch its study to train it again."
 
 
 class Card(NamedTuple):
@@ -43,6 +44,8 @@ def read_card(content: bytes, path: Location) -> Card:
     """safetensors' own reader takes only local files. The format opens with a JSON header and its length."""
     try:
         [length] = struct.unpack_from("<Q", content)
+        if content[8:10] == b'{"' and len(content) < 8 + length:
+            raise HarnessError(f"{path} is damaged: it is cut short. {REPAIR}")
         metadata = json.loads(content[8 : 8 + length])["__metadata__"]
         require_known_version(str(path), int(metadata["harness.version"]), VERSION)
         recipe = Recipe.model_validate_json(metadata["recipe"])

@@ -108,9 +108,12 @@ class Batches:
         return padded.unflatten(0, exists.shape)
 
     def raw(self, rows: Rows) -> Iterator[NDArray[np.float32]]:
-        """Each clip's coordinates as the store has them."""
-        ends = self.starts + self.bodies * self.frames
-        return (self.points[self.starts[row] : ends[row]].cpu().numpy() for row in rows)
+        """Each clip's coordinates (people, frames, V, C) as the store has them."""
+        for row in rows:
+            people = self.bodies[row]
+            frames = self.frames[row]
+            start = self.starts[row]
+            yield self.points[start : start + people * frames].unflatten(0, (people, frames)).cpu().numpy()
 
     def typical_pose(self, rows: Rows) -> NDArray[np.float32]:
         """(V, C): of the first person halfway through these clips, the whole pose that is nearest to the others."""

@@ -6,7 +6,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from harness.cards import Card, model_file, read_card
+from harness.cards import REPAIR, Card, model_file, read_card
 from harness.config import Recipe
 from harness.errors import HarnessError
 from harness.features.probe import record_outputs, require_same_outputs
@@ -76,4 +76,4 @@ def _read(file: Location) -> tuple[Card, dict[str, Tensor]]:
     try:
         return card, safetensors.torch.load(content)
     except SafetensorError as error:
-        raise HarnessError(f"{file} is damaged: {error}") from None
+        raise HarnessError(f"{file} is damaged: {error}. {REPAIR}") from None

@@ -21,6 +21,7 @@ from harness.cards import read_card
 from harness.data.batches import Batches, Rows
 from harness.data.cache import Decoded
 from harness.data.leaks import marks
+from harness.data.pose_statistics import training_statistics
 from harness.errors import BadRecipe, GpuUnavailable, HarnessError
 from harness.failures import LESS_MEMORY
 from harness.files import Location, remove_partials, remove_tree
@@ -30,6 +31,7 @@ from harness.machine import keep_freed_memory, processor
 from harness.models import saved
 from harness.ops import compilation
 from harness.scores import Scores
+from harness.task import Task
 from harness.training.checkpoint import Checkpoints
 from harness.training.inspection import count_flops, map_motion
 from harness.training.learner import Learner, compile_kernels, learning_rate
@@ -170,10 +172,16 @@ class Run:
             self._scores[decay, side] = Scores(self.ids[rows], self.batches.labels[rows], probabilities)
         return self._scores[decay, side]
 
-    def save_results(self, folder: Location) -> None:
+    def _trained_task(self) -> Task:
+        """The task with what a saved model knows of its training clips: which they were, and what they looked like."""
         start = self.trial.borrowed.init
         inherited = read_card(start.read_bytes(), start).task.trained_on if start else ""
-        task = self.task.model_copy(update={"trained_on": inherited + marks(self.batches.raw(self.train_rows))})
+        trained_on = inherited + marks(self.batches.raw(self.train_rows))
+        poses = training_statistics(self.task, self.train_rows, self.batches.raw)
+        return self.task.model_copy(update={"trained_on": trained_on, "poses": poses})
+
+    def save_results(self, folder: Location) -> None:
+        task = self._trained_task()
         for decay, network in self.learner.averages.networks.items():
             for side in self.scored_rows:
                 scores = self.scores(decay, side)

@@ -6,6 +6,8 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness.data.pose_statistics import training_statistics
 from harness.data.prepare import Source, prepare
@@ -13,7 +15,9 @@ from harness.errors import HarnessError
 from harness.inference import Recogniser, load
 from harness.inference.checks import FIRST_JUDGEMENT, Checks, Fault, Verdict
 from harness.inference.export import export
+from harness.layouts import SBU
 from harness.models import saved
+from harness.task import Task
 from tests.helpers import altered_store, harness, recipe
 from tests.own_files import write_npy
 
@@ -121,12 +125,30 @@ def clips(store):
 
 
 @pytest.fixture(scope="module")
-def model_file(output, task, tmp_path_factory):
-    """Of a trained model."""
-    model = load(output).models[0]
-    file = tmp_path_factory.mktemp("model") / "model.safetensors"
-    saved.save(model._replace(task=model.task.model_copy(update={"poses": task.poses})), file)
-    return file
+def model_file(output):
+    """Exactly as a launch saved it."""
+    return next(output.glob("trials/*-joint-*/model.safetensors"))
+
+
+def test_a_launch_records_what_the_training_clips_looked_like(output, task):
+    assert task.poses is not None
+    assert [model.task.poses for model in load(output).models] == [task.poses] * 2
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 1e-20, 1, 1e15]), st.sampled_from([0, 0.5, 0.95]), st.booleans())
+def test_the_statistics_of_any_training_clips_can_be_saved_and_read(seed, scale, missing, planar):
+    """They are taken after the last epoch, when an error would cost the most."""
+    random = np.random.default_rng(seed)
+    clips = []
+    for _ in range(random.integers(1, 4)):
+        clip = scale * random.normal(size=(random.integers(1, 3), random.integers(1, 4), 15, 3)).astype(np.float32)
+        clip[random.random(clip.shape[:3]) < missing] = np.nan
+        clip[0, 0, 0] = scale  # a store has no empty clip
+        clips.append(clip)
+    task = Task(layout=SBU, classes=["a", "b"], bodies=2, planar=planar)
+    poses = training_statistics(task, np.arange(len(clips)), lambda rows: clips)
+    trained = task.model_copy(update={"poses": poses})
+    assert Task.model_validate_json(trained.model_dump_json()) == trained
 
 
 @pytest.mark.parametrize(

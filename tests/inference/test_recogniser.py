@@ -78,9 +78,10 @@ def test_a_recording_becomes_timed_segments(output, tested, tmp_path):
     assert [one["probability"] for one in found] == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_damaged_model_is_named(output, store, tmp_path):
+@pytest.mark.parametrize("end", [-100, 100], ids=["in the weights", "in the header"])
+def test_a_damaged_model_is_named(output, store, tmp_path, end):
     whole = (output / result_rows(output)[0]["weights"]).read_bytes()
-    (tmp_path / "model.safetensors").write_bytes(whole[:-100])
+    (tmp_path / "model.safetensors").write_bytes(whole[:end])
     assert "model.safetensors is damaged" in harness("evaluate", tmp_path, store.folder).stderr
 
 

@@ -21,7 +21,9 @@ HAS_BFLOAT = WIDE and torch.cpu._is_avx512_bf16_supported()
 
 type Vector = Any
 I32 = ir.IntType(32)
-FLOATS, WORDS, HALVES, BITS = (ir.VectorType(t, LANES) for t in (ir.FloatType(), I32, ir.IntType(16), ir.IntType(1)))
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+WORDS = ir.VectorType(I32, LANES)
+HALVES = ir.VectorType(ir.IntType(16), LANES)
 
 
 class BFloatType(ir.Type):  # type: ignore[misc]
