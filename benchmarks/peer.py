@@ -35,7 +35,10 @@ def prepare(checkout: Path, source: str, folder: str) -> dict[str, float]:
 
 
 def network(checkout: Path, npz: str, frames: int, mode: str, device: str, evaluate: bool) -> dict[str, float]:
-    """One epoch. `shipped` is float32, and `tuned` is bf16. `compiled` adds torch.compile with CUDA graphs."""
+    """Time one epoch.
+
+    `shipped` is float32. `tuned` is bf16 where the hardware has it. `compiled` adds torch.compile with CUDA graphs.
+    """
     import torch
 
     sys.path.insert(0, str(checkout))
@@ -45,6 +48,7 @@ def network(checkout: Path, npz: str, frames: int, mode: str, device: str, evalu
     from model.ctrgcn import Model
 
     tuned = mode != "shipped"
+    in_bf16 = tuned and (device == "cuda" or torch.cpu._is_avx512_bf16_supported())
     torch.backends.cudnn.benchmark = tuned
     model = Model(graph="graph.ntu_rgb_d.Graph").to(device).train(not evaluate)
     optimizer = torch.optim.SGD(
@@ -65,7 +69,7 @@ def network(checkout: Path, npz: str, frames: int, mode: str, device: str, evalu
     )
 
     def step(clips: Any, labels: Any) -> float:
-        with torch.set_grad_enabled(not evaluate), torch.autocast(device, torch.bfloat16, enabled=tuned):
+        with torch.set_grad_enabled(not evaluate), torch.autocast(device, torch.bfloat16, enabled=in_bf16):
             loss = torch.nn.functional.cross_entropy(model(clips.float().to(device)), labels.to(device))
         if not evaluate:
             optimizer.zero_grad()
