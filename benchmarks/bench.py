@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -35,7 +36,7 @@ class Row(NamedTuple):
 
 class Ran(NamedTuple):
     seconds: float
-    peak_mib: float  # of the largest single process
+    peak_mib: float  # of the command's own process
     stdout: str
 
     def json(self) -> Any:
@@ -64,6 +65,8 @@ class Bench:
         with (log / "out").open("w") as out, (log / "err").open("w") as err:
             command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
             process = subprocess.Popen(command, env=environment, cwd=self.folder, stdout=out, stderr=err)
+        peaks = [0.0]
+        threading.Thread(target=_watch_peak, args=(process.pid, peaks), daemon=True).start()
         if interrupt_after:
             threading.Timer(interrupt_after, process.terminate).start()
         if kill_when:
@@ -80,14 +83,14 @@ class Bench:
             )
             alarm.daemon = True
             alarm.start()
-            _, status, usage = os.wait4(process.pid, 0)
+            _, status = os.waitpid(process.pid, 0)
             alarm.cancel()
             seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
             if self.deadline and time.monotonic() > self.deadline:
                 raise Failed("out of time")
             if process.returncode not in expected_codes:
                 raise Failed(f"{' '.join(command)} failed:\n{(log / 'err').read_text()[-2000:]}")
-            return Ran(seconds, usage.ru_maxrss / 1024, (log / "out").read_text())
+            return Ran(seconds, peaks[-1], (log / "out").read_text())
 
         return wait
 
@@ -105,6 +108,14 @@ class Bench:
             name: {figure: statistics.median(one[name][figure] for one in rounds) for figure in rounds[0][name]}
             for name in sides
         }
+
+
+def _watch_peak(pid: int, peaks: list[float]) -> None:
+    """Note a process's peak MiB until it ends. The figure that `wait4` gives is never below this process's own."""
+    with suppress(OSError):
+        while peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            peaks.append(int(peak[1]) / 1024)
+            time.sleep(0.05)
 
 
 def _kill_when(pid: int, is_time: Callable[[], bool]) -> None:

@@ -29,7 +29,7 @@ def _clips(count: int, joints: int) -> dict[str, np.ndarray]:
 
 
 def _source(bench: Bench, format: str, count: int) -> Path:
-    """Written by a process of its own, since a command's peak memory would count from that of this one."""
+    """Write that many clips in a format, once. A process of its own gives the memory back afterwards."""
     if not (path := bench.folder / f"{format}{count}").exists():
         bench.python("-m", "benchmarks.own_data", path, format, count)
     return path
