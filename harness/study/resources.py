@@ -13,7 +13,7 @@ from harness.study.state import State
 from harness.study.workload import Workload, workload
 
 # A generous fit to the peak memory of CPU trials: a fixed part, and one that grows with the features.
-PROCESS_BYTES = 600 * 2**20
+PROCESS_BYTES = 900 * 2**20
 BYTES_PER_FEATURE, BYTES_PER_VOXEL, BYTES_PER_PIXEL = 400, 36, 10_000
 
 
