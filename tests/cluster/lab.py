@@ -162,6 +162,7 @@ class Host:
         return found
 
     def trials(self):
+        """The processes that are training. Each drops out for a moment while Tune takes an epoch's result."""
         return [process for process in self.processes() if process.title.startswith("ray::ImplicitFunc.train")]
 
     def plug(self, connected):

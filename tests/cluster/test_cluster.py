@@ -104,7 +104,7 @@ def test_gpus_are_shared_as_asked_and_sigterm_frees_them(head, workers, share, e
     until(is_under_way, pause=0.5)
     places = Counter(trial["where"] or trial["state"] for trial in status(head, output)["trials"])
     assert places == {"left GPU 0": each, "right GPU 0": each, "queued": 5 - 2 * each}
-    assert [len(worker.trials()) for worker in workers] == [each, each]
+    until(lambda: [len(worker.trials()) for worker in workers] == [each, each], seconds=30)
     launched.send(signal.SIGTERM)
     assert "Run the same command again" in launched.wait(code=130, seconds=60).stderr
     until(lambda: not any(worker.trials() for worker in workers), seconds=60)
@@ -177,7 +177,7 @@ def test_lost_trial_node_storage_and_driver(lab, storage, head, workers):
     first = launch(head, output)
     advance()
     assert "Another process is writing" in refusal(launch(head, output))
-    workers[0].trials()[0].kill()
+    until(workers[0].trials)[0].kill()
     advance()
     storage.plug(False)
     until(lambda: "does not answer" in first.stderr)
